@@ -1,0 +1,1 @@
+"""Files to annotations, and annotations to batches."""

@@ -1,0 +1,1 @@
+"""Detections to scores. Only the MMEngine metric needs the OpenMMLab stack."""

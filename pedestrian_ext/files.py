@@ -1,0 +1,29 @@
+"""Where the package writes, and how."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_dir(kind: str) -> Path:
+    """The folder for one kind of cache. Anything in it can be rebuilt."""
+    folder = Path(os.environ.get("PEDEXT_CACHE") or platformdirs.user_cache_dir("pedestrian_ext"), kind)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a scratch path that takes the place of ``path`` only if the block finishes."""
+    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    try:
+        yield scratch
+        with scratch.open("r+b") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
