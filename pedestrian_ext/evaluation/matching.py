@@ -1,0 +1,128 @@
+"""Pairs detections with annotated boxes, for a whole split at once.
+
+Every protocol asks for an overlap of at least a half, so only a few pairs in a crowd can matter.
+``overlaps`` lists those, and the two matching rules work on that list. Detections are given best first.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from pedestrian_ext.evaluation.boxes import Flags, Floats, Indices, Regions, area, intersection
+from pedestrian_ext.evaluation.detections import Detections, stable_order
+
+PAIRS_AT_ONCE = 1 << 16  # small enough for the processor's cache
+REACH = float(1 << 20)  # pixels; boxes further out are still paired correctly, only more slowly
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How one reference scorer measures overlap. They differ only in details that decide close calls."""
+
+    strict: bool = False  # an overlap of exactly a half is too little
+    pad: int = 0  # added to every width and height
+    epsilon: float = 0.0  # added to the denominator
+    last_wins: bool = False  # which annotated box takes a detection that two overlap equally
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Rows of detections and of annotated boxes, with the overlap of each pair."""
+
+    found: Indices
+    truth: Indices
+    overlap: Floats
+
+    def __getitem__(self, rows: Indices | Flags) -> "Pairs":
+        return Pairs(self.found[rows], self.truth[rows], self.overlap[rows])
+
+
+def overlaps(found: Detections | Regions, truth: Regions, rule: Rule, regions: Flags | None = None) -> Pairs:
+    """The pairs whose IoU reaches a half, by detection and then by annotated box.
+
+    For the boxes flagged as ``regions``, the measure is the share of the detection that lies inside them.
+    """
+    parts = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, found.boxes.dtype))]
+    for rows, columns in _candidates(found, truth):
+        ours, theirs = found.boxes.take(rows, axis=0), truth.boxes.take(columns, axis=0)
+        shared, own = intersection(ours, theirs, rule.pad), area(ours, rule.pad)
+        whole = area(theirs, rule.pad) + own - shared
+        if regions is not None:
+            whole = np.where(regions[columns], own, whole)
+        with np.errstate(invalid="ignore"):  # two empty boxes give NaN, which fails the test below
+            overlap = shared / (whole + rule.epsilon)
+        enough = np.flatnonzero(overlap > 0.5 if rule.strict else overlap >= 0.5)
+        parts.append((rows[enough], columns[enough], overlap[enough]))
+    pairs = Pairs(*map(np.concatenate, zip(*parts, strict=True)))
+    return pairs[np.argsort(pairs.found * len(truth) + (-pairs.truth if rule.last_wins else pairs.truth))]
+
+
+def _candidates(found: Detections | Regions, truth: Regions) -> Iterator[tuple[Indices, Indices]]:
+    """Batches of pairs in which the detection's centre lies in the annotated box, give or take a pixel.
+
+    A box that holds half of a detection holds its centre, so no pair that matters is lost. With the
+    images laid side by side and the centres sorted, each box's candidates are one run of that order.
+    """
+
+    def along(images: Indices, x: Floats) -> Floats:
+        return images * (4 * REACH) + x.clip(-REACH, REACH)
+
+    if not len(truth):
+        return
+    x = along(found.images, (found.boxes[:, 0] + found.boxes[:, 2]) / 2)
+    order = np.argsort(x)
+    x, y = x[order], ((found.boxes[:, 1] + found.boxes[:, 3]) / 2)[order]
+    left, top, right, bottom = (truth.boxes + np.array([-1, -1, 1, 1], truth.boxes.dtype)).T
+    firsts = np.searchsorted(x, along(truth.images, left), side="left")
+    counts = np.maximum(np.searchsorted(x, along(truth.images, right), side="right") - firsts, 0)
+    cuts = np.flatnonzero(np.diff(counts.cumsum() // PAIRS_AT_ONCE)) + 1
+    for start, stop in pairwise([0, *cuts, len(truth)]):
+        runs = counts[start:stop]
+        places = np.arange(runs.sum()) + np.repeat(firsts[start:stop] - (runs.cumsum() - runs), runs)
+        heights = y[places]
+        near = (heights >= top[start:stop].repeat(runs)) & (heights <= bottom[start:stop].repeat(runs))
+        rows = np.flatnonzero(near)
+        yield order[places[rows]], np.arange(start, stop).repeat(runs)[rows]
+
+
+def flags(rows: Indices | list[int], length: int) -> Flags:
+    marked = np.zeros(length, bool)
+    marked[rows] = True
+    return marked
+
+
+def best_choices(pairs: Pairs) -> Pairs:
+    """Each detection's pair of highest overlap; of equals, the first listed."""
+    best = np.zeros(pairs.found.max(initial=0) + 1, pairs.overlap.dtype)
+    np.maximum.at(best, pairs.found, pairs.overlap)
+    rows = np.flatnonzero(pairs.overlap == best[pairs.found])
+    return pairs[rows[np.diff(pairs.found[rows], prepend=-1) != 0]]
+
+
+def match_best(choices: Pairs, detections: int) -> Flags:
+    """VOC's rule: a box goes to the first detection that chose it, and the others get no second choice."""
+    winners = np.full(choices.truth.max(initial=0) + 1, detections)
+    np.minimum.at(winners, choices.truth, choices.found)
+    return flags(winners[winners < detections], detections)
+
+
+def match_free(pairs: Pairs, ignored: Flags, detections: int) -> tuple[Flags, Flags]:
+    """COCO's and Caltech's rule: each detection in turn takes the free target that it overlaps most.
+
+    Returns the hits, and the detections that count. One without a target does not count if it is paired
+    with an ignored box, which any number may share.
+    """
+    on_region = ignored[pairs.truth]
+    excused, pairs = flags(pairs.found[on_region], detections), pairs[~on_region]
+    order = stable_order(-pairs.overlap)
+    order = order[stable_order(pairs.found[order])]
+    taken, winners, last = bytearray(len(ignored)), [], -1
+    # Each choice depends on those before it. One plain pass stays linear however the boxes are piled up.
+    for detection, target in zip(pairs.found[order].data, pairs.truth[order].data, strict=True):
+        if not taken[target] and detection != last:
+            taken[target], last = True, detection
+            winners.append(detection)
+    hits = flags(winners, detections)
+    return hits, hits | ~excused

@@ -1,0 +1,94 @@
+"""COCO's box AP, counting 1,000 detections per image and class in every figure."""
+
+import hotcoco
+import numpy as np
+
+from pedestrian_ext.data.annotations import Annotations
+from pedestrian_ext.evaluation.boxes import Floats, area, to_xywh
+from pedestrian_ext.evaluation.curves import Curve, Scores, mean, plotted
+from pedestrian_ext.evaluation.detections import Detections
+from pedestrian_ext.evaluation.matching import Rule, match_free, overlaps
+from pedestrian_ext.evaluation.truth import class_rows, regions_of
+
+MAX_DETECTIONS = 1000
+RULE = Rule(last_wins=True)
+SIZES = ("small", "medium", "large")
+
+
+def evaluate(annotations: Annotations, detections: Detections, curves: bool) -> Scores:
+    table = _precision_table(annotations, detections)
+    traced = _trace(annotations, detections)
+    threshold = _best_threshold(list(traced.values()))
+    classes = {}
+    for label, name in enumerate(annotations.classes):
+        classes[name] = _operating_point(traced.get(name), threshold) | _summary(table[:, :, label, 0])
+        if curves and name in traced:
+            classes[name] |= plotted([traced[name]], len(annotations))
+    result: Scores = {key: mean(entry[key] for entry in classes.values()) for key in ("precision", "recall")}
+    result |= _summary(table[..., 0]) | {"threshold": threshold, "classes": classes}
+    result["subsets"] = {name: _summary(table[..., size]) for size, name in enumerate(SIZES, start=1)}
+    return result | plotted(list(traced.values()) if curves else [], len(annotations))
+
+
+def _precision_table(annotations: Annotations, found: Detections) -> Floats:
+    """Precision by IoU, recall, class and size (all, then ``SIZES``); -1 where there is no target."""
+    # pycocotools settles equal scores by image id, so the numbers given out here keep the ids' order.
+    numbers = np.argsort(np.argsort(annotations.image_ids))
+    labels = range(len(annotations.classes))
+    images = [{"id": n, "width": 1, "height": 1} for n in range(len(annotations))]  # only masks need sizes
+    categories = [{"id": label, "name": str(label)} for label in labels]
+    by_class = [class_rows(annotations, label) for label in labels]
+    rows = np.concatenate(by_class)
+    boxes = regions_of(annotations)[rows]
+    truth = hotcoco.COCO.from_arrays(
+        images,
+        categories,
+        numbers[boxes.images],
+        np.repeat(labels, [len(part) for part in by_class]),
+        to_xywh(boxes.boxes),
+        area=area(boxes.boxes),
+        iscrowd=annotations.ignored[rows],
+    )
+    results = np.column_stack([numbers[found.images], to_xywh(found.boxes), found.scores, found.labels])
+    evaluation = hotcoco.COCOeval(truth, truth.load_res(results), "bbox")
+    evaluation.params.max_dets = [MAX_DETECTIONS]
+    evaluation.evaluate()
+    evaluation.accumulate()
+    assert evaluation.eval is not None
+    return np.asarray(evaluation.eval["precision"])[..., 0]
+
+
+def _summary(table: Floats) -> Scores:
+    parts = {"ap50": table[0], "ap75": table[5], "ap": table}
+    return {key: float(part[part >= 0].mean()) if (part >= 0).any() else None for key, part in parts.items()}
+
+
+def _trace(annotations: Annotations, detections: Detections) -> dict[str, Curve]:
+    """The whole curve at IoU 0.5 of each class with targets. hotcoco keeps only 101 points of it."""
+    ranked, boxes, traced = detections.ranked(annotations.image_ids), regions_of(annotations), {}
+    for label, name in enumerate(annotations.classes):
+        rows = class_rows(annotations, label)
+        ignored = annotations.ignored[rows]
+        if not ignored.all():
+            found = ranked[ranked.labels == label].top(MAX_DETECTIONS)
+            hits, counted = match_free(overlaps(found, boxes[rows], RULE, ignored), ignored, len(found))
+            traced[name] = Curve.trace(found.scores[counted], hits[counted], int((~ignored).sum()))
+    return traced
+
+
+def _best_threshold(curves: list[Curve]) -> float | None:
+    """The highest score at which the classes' mean F1 peaks. Only a hit's score can be a peak."""
+    scores = [curve.scores[np.diff(curve.hits, prepend=0) > 0] for curve in curves]
+    thresholds = np.unique(np.concatenate([[], *scores]))[::-1]
+    f1 = np.zeros(len(thresholds))
+    for curve in curves:
+        hits, counted = curve.at(thresholds)
+        f1 += 2 * hits / (counted + curve.targets)
+    return float(thresholds[f1.argmax()]) if len(thresholds) else None
+
+
+def _operating_point(curve: Curve | None, threshold: float | None) -> Scores:
+    if curve is None:
+        return {"precision": None, "recall": None}
+    (hits,), (counted,) = curve.at(np.array([np.inf if threshold is None else threshold]))
+    return {"precision": float(hits / max(counted, 1)), "recall": float(hits / curve.targets)}
