@@ -1,0 +1,136 @@
+"""The files of a dataset, listed once, by which readers recognise their layout and find their images."""
+
+import os
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from pedestrian_ext.data import cache
+from pedestrian_ext.data.images import IMAGE_SUFFIXES
+from pedestrian_ext.data.splits import stem
+from pedestrian_ext.errors import InputError
+
+UNSPLIT = "all"
+_SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training", "trainval"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+_LABEL_FOLDERS = ("annotations", "annotation", "gt", "labels")
+_LABEL_SUFFIXES = (".json", ".odgt", ".txt", ".xml", ".mat", ".ini", ".yaml", ".yml", ".names")
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+|\d+", name.lower())
+
+
+def split_of(name: str) -> str:
+    """The split that a relative path names. Its last such word decides."""
+    return next((_SPLIT_WORDS[word] for word in reversed(words(name)) if word in _SPLIT_WORDS), UNSPLIT)
+
+
+def _walk(root: Path, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator[str]:
+    real = os.path.realpath(root / prefix)
+    if real in above:  # Links are followed, and this one leads round in a circle.
+        return
+    with os.scandir(root / prefix) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name in ("__MACOSX", "lost+found"):
+            continue
+        if entry.is_dir():
+            yield from _walk(root, f"{prefix}{entry.name}/", (*above, real))
+        else:
+            yield prefix + entry.name
+
+
+class Tree:
+    """Names are relative to ``root`` (those of images to ``image_root``), with forward slashes."""
+
+    def __init__(self, path: Path, image_root: Path | None = None) -> None:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Give a dataset's folder or its annotation file.")
+        if image_root is not None and not image_root.is_dir():
+            raise InputError(f"image_root {image_root} is not a folder. Give the one that holds the images.")
+        self.path = self.root = path
+        self.only: str | None = None  # the annotation file, if one was given rather than a folder
+        if not path.is_dir():
+            self.root = path.parents[1] if path.parent.name.lower() in _LABEL_FOLDERS else path.parent
+            self.only = path.relative_to(self.root).as_posix()
+        self.images_elsewhere = image_root is not None
+        self.image_root = image_root or self.root
+
+    @cached_property
+    def files(self) -> list[str]:
+        if self.only is None:
+            return list(_walk(self.root))
+        # A lone file may lie in a home folder, so only its likely companions are listed.
+        names = []
+        for entry in sorted(self.root.iterdir()):
+            if not entry.is_dir():
+                names.append(entry.name)
+            elif re.search(r"image|img|annot|label|^(gt|eval|train|val|test)", entry.name.lower()):
+                names.extend(_walk(self.root, f"{entry.name}/"))
+        return names
+
+    def ending(self, *suffixes: str) -> list[str]:
+        return [name for name in self.files if name.lower().endswith(suffixes)]
+
+    def candidates(self, *suffixes: str) -> list[str]:
+        """Like ``ending``, but a given annotation file is the only candidate."""
+        if self.only is None:
+            return self.ending(*suffixes)
+        return [self.only] if self.only.lower().endswith(suffixes) else []
+
+    def head(self, name: str, size: int = 4096) -> bytes:
+        with (self.root / name).open("rb") as file:
+            return file.read(size)
+
+    @cached_property
+    def images(self) -> list[str]:
+        names = _walk(self.image_root) if self.images_elsewhere else self.files
+        return [name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
+
+    @cached_property
+    def _images_by_stem(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for name in self.images:
+            index[stem(name).lower()].append(name)
+        return dict(index)
+
+    def find_image(self, name: str, near: str) -> str | None:
+        """The image with the stem of ``name``; of several, the one whose path is most like both arguments."""
+        found = self._images_by_stem.get(stem(name).lower(), [])
+        if len(found) <= 1:
+            return found[0] if found else None
+        hints = {*words(posixpath.dirname(name)), *words(near)}
+
+        def likeness(image: str) -> tuple[object, ...]:
+            folders = set(words(posixpath.dirname(image)))
+            return (
+                "/" in name and f"/{image}".endswith(f"/{name}"),
+                len(posixpath.commonpath([image, near])),
+                split_of(image) == split_of(near),
+                len(folders & hints),
+                bool(folders & {"images", "jpegimages"}),
+                posixpath.basename(image) == posixpath.basename(name),
+                -len(folders - hints),
+            )
+
+        first, second = sorted(found, key=likeness, reverse=True)[:2]
+        if likeness(first) == likeness(second):
+            raise InputError(
+                f"{self.root / near}: both {first} and {second} could be the image '{name}'. "
+                "Rename one, or set image_root (--image-root) to the right folder."
+            )
+        return first
+
+    @cached_property
+    def signature(self) -> str:
+        """Changes when an annotation file does, or when an image comes or goes."""
+        folder = os.path.join(self.root, "")
+        labels = [(name, cache.stamp(folder + name)) for name in self.ending(*_LABEL_SUFFIXES)]
+        return cache.digest(labels, self.images, self.only and cache.stamp(self.path))

@@ -1,0 +1,126 @@
+"""Pixels and sizes of image files. Both follow the EXIF orientation, by one rule."""
+
+import math
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image
+
+from pedestrian_ext.data import cache
+from pedestrian_ext.data.annotations import Annotations
+from pedestrian_ext.data.problems import Problem, refuse
+from pedestrian_ext.errors import InputError
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+MAX_PIXELS = 150_000_000
+
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS = (5, 6, 7, 8)
+
+
+def read_image(path: str | Path, at_least: int | None = None) -> NDArray[np.uint8]:
+    """The upright image as H x W x 3 BGR.
+
+    With ``at_least``, a JPEG may be decoded at 1/2, 1/4 or 1/8 scale (sides rounded up), so long as its long
+    side keeps that many pixels.
+    """
+    import cv2  # Slow to import, and reading annotations does not need it.
+
+    with _opened(path) as file:
+        turn = _UPRIGHT.get(_orientation(file))
+        if at_least:
+            scale = at_least / max(file.size)
+            file.draft(None, (math.ceil(file.width * scale), math.ceil(file.height * scale)))
+        image = file if turn is None else file.transpose(turn)
+        if image.mode.startswith("I"):
+            # Pillow's own conversion would clip 16-bit grey at 255, leaving a white image.
+            grey = (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
+            return np.repeat(grey[..., None], 3, axis=2)
+        rgb = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    return np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), np.uint8)
+
+
+def image_size(path: str | Path) -> tuple[int, int]:
+    """Width and height of the upright image, from its header."""
+    with _opened(path) as image:
+        return (image.height, image.width) if _orientation(image) in _SIDEWAYS else image.size
+
+
+def image_sizes(root: Path, names: list[str]) -> NDArray[np.int64]:
+    """(N, 2) ``image_size`` of each file, or zeros where it is missing or unreadable. Cached."""
+
+    def size_or_zeros(path: Path) -> tuple[int, int]:
+        try:
+            return image_size(path)
+        except InputError:
+            return 0, 0
+
+    return cache.per_file("image-sizes", root, names, 2, lambda paths: [size_or_zeros(p) for p in paths])
+
+
+def image_problems(annotations: Annotations) -> list[Problem]:
+    """Images that are missing, have an unreadable header, or differ in size from their annotations."""
+    real = image_sizes(annotations.image_root, annotations.file_names.tolist())
+    problems = []
+    for image in np.flatnonzero((real != annotations.sizes).any(axis=1) | ~real.all(axis=1)):
+        path = annotations.path(image)
+        try:
+            width, height = image_size(path)
+        except InputError as error:
+            problems.append(Problem("unreadable-image" if path.exists() else "missing-image", str(error)))
+            continue
+        stated = annotations.sizes[image].tolist()
+        remedy = (
+            "If they were drawn without its EXIF orientation, remove that tag from the image."
+            if stated == [height, width]
+            else "Use the image that was annotated, or correct the annotations."
+        )
+        message = f"{path} is {width}x{height}, but its annotations say {stated[0]}x{stated[1]}. {remedy}"
+        problems.append(Problem("wrong-size", message))
+    return problems
+
+
+def check_images(annotations: Annotations) -> None:
+    """Raises one ``InputError`` that names the first of the ``image_problems``."""
+    refuse(image_problems(annotations))
+
+
+@contextmanager
+def _opened(path: str | Path) -> Iterator[Image.Image]:
+    too_large = f"{path} has more than the limit of {MAX_PIXELS:,} pixels. Scale it down or cut it up."
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise InputError(too_large)
+            yield image
+    except FileNotFoundError:
+        raise InputError(
+            f"{path} is missing. Restore it, or set image_root (--image-root) to the images' folder."
+        ) from None
+    except Image.DecompressionBombError:
+        raise InputError(too_large) from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise InputError(f"{path} cannot be read as an image ({error}). Replace or remove it.") from None
+
+
+def _orientation(image: Image.Image) -> int:
+    # Image.getexif would decode a whole PNG, and also obeys XMP, which browsers and OpenCV do not.
+    exif = Image.Exif()
+    try:
+        exif.load(image.info.get("exif", b""))
+        return exif.get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, struct.error):
+        return 1  # Viewers, and so annotators, see an image with damaged EXIF as it is stored.
