@@ -41,7 +41,7 @@ def from_xywh(xywh: Floats) -> Floats:
     return np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]])
 
 
-def clip(boxes: Floats, images: Indices, sizes: Indices, *, inset: int = 0) -> Floats:
+def clip(boxes: Floats, images: Indices, sizes: NDArray, *, inset: int = 0) -> Floats:
     """Clips each box to its image, keeping the top left corner ``inset`` pixels from the far edges."""
     limits = np.hstack([sizes - inset, sizes]).astype(boxes.dtype).take(images, axis=0)
     return np.maximum(np.minimum(boxes, limits, out=limits), 0, out=limits)

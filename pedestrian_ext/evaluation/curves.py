@@ -86,6 +86,22 @@ def mean(values: Iterable[float | None]) -> float | None:
     return float(np.mean(defined)) if defined else None
 
 
+def class_means(classes: dict[str, Scores], keys: Iterable[str]) -> Scores:
+    return {key: mean(entry[key] for entry in classes.values()) for key in keys}
+
+
+def with_subsets(subsets: dict[str, Scores], headline: str, name: str) -> Scores:
+    """The result of a one-class benchmark, which is quoted by its ``headline`` subset."""
+    return subsets[headline] | {"classes": {name: dict(subsets[headline])}, "subsets": subsets}
+
+
+def with_class_curves(result: Scores, curves: dict[str, Curve], images: int) -> Scores:
+    classes = result["classes"] | {
+        name: result["classes"][name] | plotted([curve], images) for name, curve in curves.items()
+    }
+    return result | {"classes": classes} | plotted(list(curves.values()), images)
+
+
 def plotted(curves: Sequence[Curve], images: int) -> Scores:
     """The mean of some curves at a few fixed points, as the ``curves`` entry of a result."""
     if not curves:

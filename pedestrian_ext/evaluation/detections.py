@@ -59,6 +59,11 @@ class Detections:
         return None
 
 
+def cap_notes(lost: int, limit: int) -> list[str]:
+    """Says what a protocol's limit left out, so that it never costs recall unseen."""
+    return [f"{lost} detections are past the limit of {limit} in an image and do not count."] if lost else []
+
+
 def stable_order(values: NDArray) -> Indices:
     """``np.argsort(values, kind="stable")`` from two unstable sorts, which NumPy runs with SIMD."""
     order = np.argsort(values)

@@ -1,6 +1,6 @@
 """Pairs detections with annotated boxes, for a whole split at once.
 
-Every protocol asks for an overlap of at least a half, so only a few pairs in a crowd can matter.
+Every protocol asks for a large overlap, so only a few pairs in a crowd can matter.
 ``overlaps`` lists those, and the two matching rules work on that list. Detections are given best first.
 """
 
@@ -21,7 +21,8 @@ REACH = float(1 << 20)  # pixels; boxes further out are still paired correctly, 
 class Rule:
     """How one reference scorer measures overlap. They differ only in details that decide close calls."""
 
-    strict: bool = False  # an overlap of exactly a half is too little
+    least: float = 0.5
+    strict: bool = False  # an overlap of exactly ``least`` is too little
     pad: int = 0  # added to every width and height
     epsilon: float = 0.0  # added to the denominator
     last_wins: bool = False  # which annotated box takes a detection that two overlap equally
@@ -36,16 +37,18 @@ class Pairs:
     overlap: Floats
 
     def __getitem__(self, rows: Indices | Flags) -> "Pairs":
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         return Pairs(self.found[rows], self.truth[rows], self.overlap[rows])
 
 
 def overlaps(found: Detections | Regions, truth: Regions, rule: Rule, regions: Flags | None = None) -> Pairs:
-    """The pairs whose IoU reaches a half, by detection and then by annotated box.
+    """The pairs whose IoU is enough, by detection and then by annotated box.
 
-    For the boxes flagged as ``regions``, the measure is the share of the detection that lies inside them.
+    For the boxes flagged as ``regions``, the measure is the share of the detection that lies inside them,
+    and ``rule.least`` must be a half or more.
     """
     parts = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, found.boxes.dtype))]
-    for rows, columns in _candidates(found, truth):
+    for rows, columns in _candidates(found, truth, rule.least):
         ours, theirs = found.boxes.take(rows, axis=0), truth.boxes.take(columns, axis=0)
         shared, own = intersection(ours, theirs, rule.pad), area(ours, rule.pad)
         whole = area(theirs, rule.pad) + own - shared
@@ -53,13 +56,15 @@ def overlaps(found: Detections | Regions, truth: Regions, rule: Rule, regions: F
             whole = np.where(regions[columns], own, whole)
         with np.errstate(invalid="ignore"):  # two empty boxes give NaN, which fails the test below
             overlap = shared / (whole + rule.epsilon)
-        enough = np.flatnonzero(overlap > 0.5 if rule.strict else overlap >= 0.5)
+        enough = np.flatnonzero(overlap > rule.least if rule.strict else overlap >= rule.least)
         parts.append((rows[enough], columns[enough], overlap[enough]))
     pairs = Pairs(*map(np.concatenate, zip(*parts, strict=True)))
     return pairs[np.argsort(pairs.found * len(truth) + (-pairs.truth if rule.last_wins else pairs.truth))]
 
 
-def _candidates(found: Detections | Regions, truth: Regions) -> Iterator[tuple[Indices, Indices]]:
+def _candidates(
+    found: Detections | Regions, truth: Regions, least: float
+) -> Iterator[tuple[Indices, Indices]]:
     """Batches of pairs in which the detection's centre lies in the annotated box, give or take a pixel.
 
     A box that holds half of a detection holds its centre, so no pair that matters is lost. With the
@@ -74,7 +79,10 @@ def _candidates(found: Detections | Regions, truth: Regions) -> Iterator[tuple[I
     x = along(found.images, (found.boxes[:, 0] + found.boxes[:, 2]) / 2)
     order = np.argsort(x)
     x, y = x[order], ((found.boxes[:, 1] + found.boxes[:, 3]) / 2)[order]
-    left, top, right, bottom = (truth.boxes + np.array([-1, -1, 1, 1], truth.boxes.dtype)).T
+    near, far = truth.boxes[:, :2], truth.boxes[:, 2:]
+    # Below a half, the centre can be outside by 0.5 - least of a side that is up to 1 / least of the box's.
+    margins = 1 + max(0.5 / least - 1, 0) * (far - near + 1)
+    (left, top), (right, bottom) = (near - margins).T, (far + margins).T
     firsts = np.searchsorted(x, along(truth.images, left), side="left")
     counts = np.maximum(np.searchsorted(x, along(truth.images, right), side="right") - firsts, 0)
     cuts = np.flatnonzero(np.diff(counts.cumsum() // PAIRS_AT_ONCE)) + 1
@@ -82,8 +90,8 @@ def _candidates(found: Detections | Regions, truth: Regions) -> Iterator[tuple[I
         runs = counts[start:stop]
         places = np.arange(runs.sum()) + np.repeat(firsts[start:stop] - (runs.cumsum() - runs), runs)
         heights = y[places]
-        near = (heights >= top[start:stop].repeat(runs)) & (heights <= bottom[start:stop].repeat(runs))
-        rows = np.flatnonzero(near)
+        level = (heights >= top[start:stop].repeat(runs)) & (heights <= bottom[start:stop].repeat(runs))
+        rows = np.flatnonzero(level)
         yield order[places[rows]], np.arange(start, stop).repeat(runs)[rows]
 
 
@@ -101,11 +109,15 @@ def best_choices(pairs: Pairs) -> Pairs:
     return pairs[rows[np.diff(pairs.found[rows], prepend=-1) != 0]]
 
 
-def match_best(choices: Pairs, detections: int) -> Flags:
-    """VOC's rule: a box goes to the first detection that chose it, and the others get no second choice."""
-    winners = np.full(choices.truth.max(initial=0) + 1, detections)
+def match_best(choices: Pairs, ignored: Flags, detections: int) -> tuple[Flags, Flags]:
+    """VOC's rule: a target goes to the first detection that chose it, and the others get no second choice.
+
+    Returns the hits, and the detections that count. One that chose an ignored box does not.
+    """
+    winners = np.full(len(ignored), detections)
     np.minimum.at(winners, choices.truth, choices.found)
-    return flags(winners[winners < detections], detections)
+    hits = flags(winners[(winners < detections) & ~ignored], detections)
+    return hits, ~flags(choices.found[ignored[choices.truth]], detections)
 
 
 def match_free(pairs: Pairs, ignored: Flags, detections: int) -> tuple[Flags, Flags]:

@@ -3,16 +3,20 @@
 import pedestrian_ext.compat  # noqa: F401
 
 # isort: split
+import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from mmengine.evaluator import BaseMetric
+from mmengine.logging import print_log
 from mmyolo.registry import METRICS
 
-from pedestrian_ext.data.annotations import Annotations
+from pedestrian_ext.data import ANY_CLASS, Annotations, open_dataset
 from pedestrian_ext.errors import InputError
-from pedestrian_ext.evaluation.boxes import Indices
 from pedestrian_ext.evaluation.curves import Scores
 from pedestrian_ext.evaluation.detections import Detections
 from pedestrian_ext.evaluation.scoring import checked, default_protocols, known_protocols, score
@@ -42,8 +46,6 @@ class PedestrianMetric(BaseMetric):
         super().__init__(collect_device, prefix)
         own = None
         if annotations is None and data_root is not None:
-            from pedestrian_ext.data import open_dataset
-
             dataset = open_dataset(data_root, **dataset_options)
             annotations, own = dataset.split(split), dataset.protocol
         elif annotations is None or data_root is not None or dataset_options:
@@ -52,7 +54,7 @@ class PedestrianMetric(BaseMetric):
         self.protocols = default_protocols(own) if protocols is None else known_protocols(protocols)
         self.scores: dict[str, Scores] = {}
         self.detections: Detections | None = None
-        self._labels_by_name = data_root is not None
+        self._data_root = data_root
         self._images = {str(image_id): n for n, image_id in enumerate(annotations.image_ids.tolist())}
 
     def process(self, data_batch: Any, data_samples: Sequence[Mapping[str, Any]]) -> None:
@@ -79,14 +81,49 @@ class PedestrianMetric(BaseMetric):
             )
         boxes, scores, labels = map(np.concatenate, zip(*(once[image] for image in images), strict=True))
         owners = np.repeat(images, [len(once[image][1]) for image in images])
-        self.detections = checked(self.annotations, Detections(owners, boxes, scores, self._ours(labels)))
-        protocols = self.protocols if self.annotations.labelled else ()
-        self.scores = score(self.annotations, self.detections, protocols, curves=True) if protocols else {}
+        annotations, found = self.annotations, Detections(owners, boxes, scores, labels)
+        if self._data_root is not None and (self.dataset_meta or {}).get("classes"):
+            annotations, found = self._from_stock_labels(found, Path(self._data_root))
+        self.detections = checked(annotations, found)
+        self.scores = score(annotations, found, self.protocols, curves=True) if annotations.labelled else {}
+        for protocol, result in self.scores.items():
+            for note in result.get("notes", ()):
+                print_log(f"{protocol}: {note}", "current")
         return flat(self.scores)
 
-    def _ours(self, labels: Indices) -> Indices:
-        """The labels of a stock dataset, which index its own list of classes, as labels of ours."""
-        return labels
+    def _from_stock_labels(self, found: Detections, data_root: Path) -> tuple[Annotations, Detections]:
+        """Translates labels that index a stock dataset's classes, and scores only the classes that it has."""
+        annotations, listed = self.annotations, self.dataset_meta["classes"]
+        names = listed = [listed] if isinstance(listed, str) else list(listed)
+        if data_root.suffix == ".json":
+            # mmdet's CocoDataset numbers the listed classes in the order of the file, not of the list.
+            content = msgspec.json.decode(data_root.read_text(encoding="utf-8-sig"), type=_CocoFile)
+            names = [category["name"] for category in content.categories if category["name"] in listed]
+        source = annotations.source.classes if annotations.source else ()
+        ours = dict(zip(source, annotations.source_labels, strict=True))
+        ours |= {name: label for label, name in enumerate(annotations.classes)}
+        table = np.array([*(ours.get(name, -1) for name in names), -1])
+        if table.max() < 0:
+            raise InputError(
+                f"The dataset's classes ({', '.join(listed)}) include none of those in {data_root} "
+                f"({', '.join(annotations.classes)}). Correct metainfo['classes']."
+            )
+        labels = table[np.minimum(found.labels, len(names))]
+        if lost := np.count_nonzero(labels < 0):
+            message = f"{lost} detections are of classes that {data_root} lacks, and are not scored."
+            print_log(message, "current", logging.WARNING)
+
+        def narrowed(view: Annotations) -> Annotations:
+            return view.take_rows(np.isin(view.labels, [*table, ANY_CLASS]))
+
+        annotations = replace(
+            narrowed(annotations), unabridged=narrowed(annotations.unabridged or annotations)
+        )
+        return annotations, replace(found, labels=labels)[labels >= 0]
+
+
+class _CocoFile(msgspec.Struct):
+    categories: list[dict[str, Any]]
 
 
 def flat(scores: Mapping[str, Scores]) -> dict[str, float]:

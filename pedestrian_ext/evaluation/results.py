@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 import msgspec
 import numpy as np
 
-from pedestrian_ext.data.annotations import Annotations
+from pedestrian_ext.data.annotations import DROPPED, Annotations
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.evaluation.boxes import from_xywh, to_xywh
 from pedestrian_ext.evaluation.detections import Detections
@@ -16,6 +16,7 @@ from pedestrian_ext.evaluation.scoring import checked
 from pedestrian_ext.files import replacing
 
 RECORDS_AT_ONCE = 1 << 15
+UNKNOWN = DROPPED - 1
 FORM = (
     'A results file is one JSON list of {"image_id", "category_id", "bbox": [x, y, width, height], "score"}.'
 )
@@ -51,15 +52,18 @@ def write_results(path: str | Path, annotations: Annotations, detections: Detect
         file.write(b"]\n")
 
 
-def read_results(path: str | Path, annotations: Annotations) -> Detections:
-    """Reads any detector's COCO results. An unknown image or category is an error."""
+def read_results(path: str | Path, annotations: Annotations, notes: list[str] | None = None) -> Detections:
+    """Reads any detector's COCO results. An unknown image or category is an error.
+
+    Detections of a class that the label policy leaves out are left out too, and ``notes`` is told how many.
+    """
     records = _records(Path(path))
-    images, labels = _ImageIndex(annotations), {c: n for n, c in enumerate(annotations.category_ids)}
+    images, labels = _ImageIndex(annotations), _labels_by_category(annotations)
     found = Detections(
         np.fromiter((images[r.image_id, r.file_name] for r in records), np.int64, len(records)),
         from_xywh(np.fromiter(chain.from_iterable(r.bbox for r in records), np.float64).reshape(-1, 4)),
         np.fromiter((r.score for r in records), np.float64, len(records)),
-        np.fromiter((labels.get(r.category_id, -1) for r in records), np.int64, len(records)),
+        np.fromiter((labels.get(r.category_id, UNKNOWN) for r in records), np.int64, len(records)),
     )
     if len(rows := np.flatnonzero(found.images < 0)):
         record = records[rows[0]]
@@ -70,15 +74,27 @@ def read_results(path: str | Path, annotations: Annotations) -> Detections:
             f"{len(annotations)} images{example}. {len(rows)} of {len(records)} records are like it. "
             "Check the split, or give each record the image's file_name."
         )
-    if len(rows := np.flatnonzero(found.labels < 0)):
-        known = ", ".join(f"{c} ({annotations.classes[n]})" for c, n in labels.items())
+    kept = found.labels >= 0
+    # A file with nothing but left-out classes has been numbered some other way.
+    if len(rows := np.flatnonzero(found.labels == UNKNOWN if kept.any() else ~kept)):
+        known = ", ".join(f"{c} ({annotations.classes[n]})" for c, n in labels.items() if n >= 0)
         raise InputError(
-            f"{path}, record {rows[0] + 1}: category_id {records[rows[0]].category_id} is not one of {known}. "
-            f"{len(rows)} of {len(records)} records are like it. Renumber or remove them, or keep more labels."
+            f"{path}, record {rows[0] + 1}: category_id {records[rows[0]].category_id} is not one of "
+            f"{known}. {len(rows)} of {len(records)} records are like it. Renumber or remove them."
         )
     if fault := found.first_fault():
         raise InputError(f"{path}, record {fault[0] + 1}: {fault[1]}. {FORM}")
-    return found
+    if notes is not None and not kept.all():
+        notes.append(f"{(~kept).sum()} detections are of classes that the label policy does not score.")
+    return found[kept]
+
+
+def _labels_by_category(annotations: Annotations) -> dict[int, int]:
+    """The label that the policy gives each category of the files; negative if it is not scored."""
+    labels = {}
+    if annotations.source is not None:
+        labels = dict(zip(annotations.source.category_ids, annotations.source_labels, strict=True))
+    return labels | {category: label for label, category in enumerate(annotations.category_ids)}
 
 
 def _records(path: Path) -> list[Record]:

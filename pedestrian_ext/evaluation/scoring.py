@@ -8,11 +8,15 @@ from pedestrian_ext.data.annotations import Annotations
 from pedestrian_ext.errors import InputError, nearest
 from pedestrian_ext.evaluation.curves import Scores
 from pedestrian_ext.evaluation.detections import Detections
-from pedestrian_ext.evaluation.protocols import coco, paper
+from pedestrian_ext.evaluation.protocols import citypersons, coco, crowdhuman, paper, voc, widerperson
 
 PROTOCOLS: dict[str, Callable[[Annotations, Detections, bool], Scores]] = {
     "paper": paper.evaluate,
     "coco": coco.evaluate,
+    "voc": voc.evaluate,
+    "crowdhuman": crowdhuman.evaluate,
+    "widerperson": widerperson.evaluate,
+    "citypersons": citypersons.evaluate,
 }
 
 
@@ -36,7 +40,7 @@ def score(
     """Each protocol's scores as plain JSON values: fractions of 1, or None where there is no target.
 
     ``classes`` and ``subsets`` hold the same keys for each class or subset. With ``curves``, these
-    entries also hold ``curves``, taken at IoU 0.5.
+    entries also hold ``curves``, taken at IoU 0.5. ``notes``, where present, are sentences for the reader.
     """
     names = known_protocols(protocols)
     if not annotations.labelled:
@@ -44,7 +48,8 @@ def score(
             "This split has no labels, so it cannot be scored. Choose one that has, such as val."
         )
     detections = checked(annotations, detections)
-    return {name: PROTOCOLS[name](annotations, detections, curves) for name in names}
+    results = {name: PROTOCOLS[name](annotations, detections, curves) for name in names}
+    return {name: {key: value for key, value in r.items() if value != []} for name, r in results.items()}
 
 
 def checked(annotations: Annotations, detections: Detections) -> Detections:

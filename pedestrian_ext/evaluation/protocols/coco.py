@@ -4,9 +4,9 @@ import hotcoco
 import numpy as np
 
 from pedestrian_ext.data.annotations import Annotations
-from pedestrian_ext.evaluation.boxes import Floats, area, to_xywh
-from pedestrian_ext.evaluation.curves import Curve, Scores, mean, plotted
-from pedestrian_ext.evaluation.detections import Detections
+from pedestrian_ext.evaluation.boxes import Floats, to_xywh
+from pedestrian_ext.evaluation.curves import Curve, Scores, class_means, with_class_curves
+from pedestrian_ext.evaluation.detections import Detections, cap_notes
 from pedestrian_ext.evaluation.matching import Rule, match_free, overlaps
 from pedestrian_ext.evaluation.truth import class_rows, regions_of
 
@@ -17,17 +17,16 @@ SIZES = ("small", "medium", "large")
 
 def evaluate(annotations: Annotations, detections: Detections, curves: bool) -> Scores:
     table = _precision_table(annotations, detections)
-    traced = _trace(annotations, detections)
+    traced, lost = _trace(annotations, detections)
     threshold = _best_threshold(list(traced.values()))
-    classes = {}
-    for label, name in enumerate(annotations.classes):
-        classes[name] = _operating_point(traced.get(name), threshold) | _summary(table[:, :, label, 0])
-        if curves and name in traced:
-            classes[name] |= plotted([traced[name]], len(annotations))
-    result: Scores = {key: mean(entry[key] for entry in classes.values()) for key in ("precision", "recall")}
-    result |= _summary(table[..., 0]) | {"threshold": threshold, "classes": classes}
+    classes = {
+        name: _operating_point(traced.get(name), threshold) | _summary(table[:, :, label, 0])
+        for label, name in enumerate(annotations.classes)
+    }
+    result = class_means(classes, ("precision", "recall")) | _summary(table[..., 0])
+    result |= {"threshold": threshold, "classes": classes, "notes": cap_notes(lost, MAX_DETECTIONS)}
     result["subsets"] = {name: _summary(table[..., size]) for size, name in enumerate(SIZES, start=1)}
-    return result | plotted(list(traced.values()) if curves else [], len(annotations))
+    return with_class_curves(result, traced, len(annotations)) if curves else result
 
 
 def _precision_table(annotations: Annotations, found: Detections) -> Floats:
@@ -39,14 +38,14 @@ def _precision_table(annotations: Annotations, found: Detections) -> Floats:
     categories = [{"id": label, "name": str(label)} for label in labels]
     by_class = [class_rows(annotations, label) for label in labels]
     rows = np.concatenate(by_class)
-    boxes = regions_of(annotations)[rows]
+    xywh = to_xywh(annotations.boxes[rows])
     truth = hotcoco.COCO.from_arrays(
         images,
         categories,
-        numbers[boxes.images],
+        numbers[annotations.owners[rows]],
         np.repeat(labels, [len(part) for part in by_class]),
-        to_xywh(boxes.boxes),
-        area=area(boxes.boxes),
+        xywh,
+        area=xywh[:, 2] * xywh[:, 3] if annotations.areas is None else annotations.areas[rows],
         iscrowd=annotations.ignored[rows],
     )
     results = np.column_stack([numbers[found.images], to_xywh(found.boxes), found.scores, found.labels])
@@ -63,17 +62,20 @@ def _summary(table: Floats) -> Scores:
     return {key: float(part[part >= 0].mean()) if (part >= 0).any() else None for key, part in parts.items()}
 
 
-def _trace(annotations: Annotations, detections: Detections) -> dict[str, Curve]:
-    """The whole curve at IoU 0.5 of each class with targets. hotcoco keeps only 101 points of it."""
-    ranked, boxes, traced = detections.ranked(annotations.image_ids), regions_of(annotations), {}
+def _trace(annotations: Annotations, detections: Detections) -> tuple[dict[str, Curve], int]:
+    """Each class's whole curve at IoU 0.5 (hotcoco keeps 101 points), and how many the limit left out."""
+    ranked, boxes = detections.ranked(annotations.image_ids), regions_of(annotations)
+    traced, lost = {}, 0
     for label, name in enumerate(annotations.classes):
         rows = class_rows(annotations, label)
         ignored = annotations.ignored[rows]
         if not ignored.all():
-            found = ranked[ranked.labels == label].top(MAX_DETECTIONS)
+            offered = ranked[ranked.labels == label]
+            found = offered.top(MAX_DETECTIONS)
+            lost += len(offered) - len(found)
             hits, counted = match_free(overlaps(found, boxes[rows], RULE, ignored), ignored, len(found))
             traced[name] = Curve.trace(found.scores[counted], hits[counted], int((~ignored).sum()))
-    return traced
+    return traced, lost
 
 
 def _best_threshold(curves: list[Curve]) -> float | None:

@@ -4,10 +4,18 @@ import numpy as np
 
 from pedestrian_ext.data.annotations import Annotations
 from pedestrian_ext.evaluation.boxes import Floats, Regions, clip
-from pedestrian_ext.evaluation.curves import RECALLS, Curve, Scores, envelope, mean, plotted, trapezoids
-from pedestrian_ext.evaluation.detections import Detections
+from pedestrian_ext.evaluation.curves import (
+    RECALLS,
+    Curve,
+    Scores,
+    class_means,
+    envelope,
+    mean,
+    trapezoids,
+    with_class_curves,
+)
+from pedestrian_ext.evaluation.detections import Detections, cap_notes
 from pedestrian_ext.evaluation.matching import Rule, best_choices, match_best, overlaps
-from pedestrian_ext.evaluation.truth import regions_of
 
 MIN_SCORE = 0.001
 MAX_DETECTIONS = 300
@@ -20,10 +28,14 @@ KEYS = ("precision", "recall", "ap50", "ap")
 
 
 def evaluate(annotations: Annotations, detections: Detections, curves: bool) -> Scores:
-    found = detections[detections.scores > MIN_SCORE].ranked(annotations.image_ids).top(MAX_DETECTIONS)
-    found = found.with_boxes(clip(found.boxes.astype(np.float32), found.images, annotations.sizes))
-    rows = regions_of(annotations)
-    rows = Regions(rows.images, clip(rows.boxes.astype(np.float32), rows.images, annotations.sizes))
+    offered = detections[detections.scores > MIN_SCORE]
+    found = offered.ranked(annotations.image_ids).top(MAX_DETECTIONS)
+    notes = cap_notes(len(offered) - len(found), MAX_DETECTIONS)
+    if unsized := np.count_nonzero((annotations.sizes <= 0).any(axis=1)):
+        notes.append(f"{unsized} images are of unknown size, so their boxes are clipped only at 0.")
+    sizes = np.where(annotations.sizes > 0, annotations.sizes, np.inf)
+    found = found.with_boxes(clip(found.boxes.astype(np.float32), found.images, sizes))
+    rows = Regions(annotations.owners, clip(annotations.boxes.astype(np.float32), annotations.owners, sizes))
 
     classes: dict[str, Scores] = {name: dict.fromkeys(KEYS) for name in annotations.classes}
     traced, by_confidence = {}, []
@@ -43,11 +55,8 @@ def evaluate(annotations: Annotations, detections: Detections, curves: bool) -> 
         threshold = float(CONFIDENCES[best]) if f1.any() else None
         for name, p, r in zip(traced, precision[:, best], recall[:, best], strict=True):
             classes[name].update(precision=float(p), recall=float(r))
-            if curves:
-                classes[name] |= plotted([traced[name]], len(annotations))
-    result: Scores = {key: mean(entry[key] for entry in classes.values()) for key in KEYS}
-    result |= {"threshold": threshold, "classes": classes}
-    return result | plotted(list(traced.values()) if curves else [], len(annotations))
+    result = class_means(classes, KEYS) | {"threshold": threshold, "classes": classes, "notes": notes}
+    return with_class_curves(result, traced, len(annotations)) if curves else result
 
 
 def _match(found: Detections, targets: Regions) -> tuple[Curve, list[float]]:
@@ -55,8 +64,8 @@ def _match(found: Detections, targets: Regions) -> tuple[Curve, list[float]]:
     choices = best_choices(overlaps(found, targets, RULE))
     hits = []
     for iou in IOUS:
-        choices = choices[np.flatnonzero(choices.overlap >= iou)]
-        hits.append(match_best(choices, len(found)))
+        choices = choices[choices.overlap >= iou]
+        hits.append(match_best(choices, np.zeros(len(targets), bool), len(found))[0])
     aps = [_average_precision(Curve.corners(found.scores, hit, len(targets))) for hit in hits]
     return Curve.trace(found.scores, hits[0], len(targets)), aps
 
