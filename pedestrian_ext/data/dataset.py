@@ -86,7 +86,8 @@ class Dataset:
 
         self._categories, annotated = self._source_classes()
         source = list(self._categories)
-        self._policy = resolve_policy(label_policy, self.format, source, annotated, classes, ignore_classes)
+        benchmark = None if self._layout.categories is None else self.format
+        self._policy = resolve_policy(label_policy, benchmark, source, annotated, classes, ignore_classes)
         self.classes = tuple(self._policy.targets)
         self._dropped = {
             n for n, to in zip(source, self._policy.labels_of(source), strict=True) if to == DROPPED
@@ -98,10 +99,14 @@ class Dataset:
             )
 
     @property
+    def choices(self) -> list[str]:
+        return list(dict.fromkeys(self._notes))
+
+    @property
     def notes(self) -> list[str]:
-        """Choices made and harmless faults found so far. Reading a split can add to them."""
+        """The choices made and the harmless faults found so far. Reading a split can add to them."""
         harmless = [problem for problem in self._problems(tuple(self._parts)) if not problem.blocks]
-        return list(dict.fromkeys(self._notes)) + summarise(harmless)
+        return self.choices + summarise(list(dict.fromkeys(harmless)))
 
     @property
     def split_names(self) -> tuple[str, ...]:
@@ -134,6 +139,8 @@ class Dataset:
         refuse([problem for problem in problems if problem.blocks])
         if not len(annotations):
             raise InputError(f"The split '{name}' of {self.root} has no images. Add some to the dataset.")
+        if name == "train" and not annotations.labelled:
+            raise InputError(f"The training split of {self.root} has no labels. Give a folder that has some.")
         return annotations
 
     def inspect(self, name: str) -> Part:
@@ -146,6 +153,7 @@ class Dataset:
         origin = self._origins[name]
         if name not in self._splits:
             self._splits[name] = self._policy.apply(self._cut(origin))
+            self._note_overlaps()
         return Part(self._splits[name], self._problems(origin.parts))
 
     def describe(self) -> dict[str, Any]:
@@ -158,6 +166,16 @@ class Dataset:
             "split_policy": self.split_policy,
             "splits": {name: summary(self.inspect(name).annotations) for name in self.split_names},
         }
+
+    def _note_overlaps(self) -> None:
+        for name in ("val", "test"):
+            if name in self._splits and "train" in self._splits:
+                train, held_out = (self._splits[split].file_names.tolist() for split in ("train", name))
+                if shared := set(train).intersection(held_out):
+                    self._notes.append(
+                        f"{len(shared)} of {name}'s images, such as {min(shared)}, are also in train, "
+                        "which inflates scores."
+                    )
 
     def _part(self, name: str) -> Part:
         if name not in self._parts:
@@ -213,9 +231,7 @@ class Dataset:
         if origin.shares:
             return pool.take_images(splits.cut_by_name(names, origin.shares)[origin.piece])
         assert pool.scenes is not None
-        # A folder that all images share depends on where the root was put, not on the images.
-        shared = len(os.path.commonprefix(names).rpartition("/")[0])
-        groups = splits.groups_of([name[shared:].lstrip("/") for name in names], pool.scenes.tolist())
+        groups = splits.groups_of(names, pool.scenes.tolist())
         pieces = splits.cut_by_group(groups)
         self._notes.append(
             f"{len(pieces[1])} of {len(pool)} images are held out as val, keeping each of {len(set(groups))} "

@@ -48,7 +48,7 @@ class LabelPolicy:
             ignored=source.ignored | (labels == ANY_CLASS),
         ).take_rows(labels != DROPPED)
         result = unabridged if self.keep_ignored else unabridged.take_rows(~unabridged.ignored)
-        result = _clipped(result) if self.clip else result
+        result = _clipped(result) if self.clip and result.labelled else result
         return replace(result, source=source, source_labels=source_labels, unabridged=unabridged)
 
 
@@ -69,7 +69,7 @@ _WIDER_REGIONS = ("ignore-region", "crowd")
 _CITY_PEOPLE = ("pedestrian", "rider", "sitting-person", "other-person")
 _CITY_REGIONS = ("ignore-region", "group")
 _MOT_PEOPLE = ("pedestrian", "person-on-vehicle", "static-person")
-_MOT_REGIONS = ("distractor", "reflection")
+_MOT_REGIONS = ("distractor", "reflection", "crowd")
 
 
 def _benchmark(people: Sequence[str], regions: Sequence[str]) -> dict[str, LabelPolicy]:
@@ -114,16 +114,16 @@ def people_among(classes: Iterable[str]) -> list[str]:
 
 def resolve_policy(
     name: str,
-    data_format: str,
+    benchmark: str | None,
     source_classes: Sequence[str],
     annotated: Sequence[str],
     classes: ClassSetting | None = None,
     ignore_classes: Names | None = None,
 ) -> LabelPolicy:
     """The named policy for these classes, amended by the two settings, which may name ``annotated`` ones."""
-    known = _BENCHMARKS.get(data_format) or _generic(source_classes)
+    known = _generic(source_classes) if benchmark is None else _BENCHMARKS[benchmark]
     if name not in known:
-        raise InputError(f"There is no label policy '{name}' for {data_format} data. {nearest(name, known)}")
+        raise InputError(f"There is no label policy '{name}' for this data. {nearest(name, known)}")
     policy = known[name]
     ignore = _matched(_names(ignore_classes), annotated, "ignore_classes")
     if classes is None:

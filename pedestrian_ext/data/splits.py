@@ -12,12 +12,15 @@ from numpy.typing import NDArray
 SEED = 0  # Never the training seed: runs that differ in seed must share their splits.
 VAL_SHARE = 0.2
 VAL_SHARE_BOUNDS = (0.05, 0.5)
-LARGEST_GROUP = 0.8
-STRETCH = 100
+LARGEST_GROUP = 0.9
+STRETCHES = (100, 10)  # frames
 
 # Label Studio puts an id before an uploaded file's name, and Roboflow a hash after it.
-_EXPORT_MARKS = re.compile(r"^[0-9a-f]{8}-(?<!\d{8}-)|(_[a-z]{3,4})?\.rf\.[0-9a-z]+$", re.IGNORECASE)
-_LAST_NUMBER = re.compile(r"(.*?)(\d*)(\D*)")
+_EXPORT_MARKS = re.compile(r"^(?!(00|19|20)\d{6})[0-9a-f]{8}-|(_[a-z]{3,4})?\.rf\.[0-9a-z]+$", re.IGNORECASE)
+_PLAIN_FOLDER = re.compile(
+    r"(jpeg)?images?|imgs?1?|frames|(obj_)?(train|val|valid|test)(_data|\d{4})?", re.IGNORECASE
+)
+_LAST_NUMBER = re.compile(r"(.*?)(\d+)\D*")
 
 
 def stem(file_name: str) -> str:
@@ -31,37 +34,38 @@ def _draw(key: str) -> float:
 
 
 def cut_by_name(file_names: Sequence[str], shares: Sequence[int]) -> list[NDArray[np.int64]]:
-    """Shuffles images by a hash of their names and cuts them in exact proportion; the first takes the rest."""
+    """Orders images by a hash of their names and cuts them in proportion; the first takes the rest."""
     order = sorted(range(len(file_names)), key=lambda i: (_draw(stem(file_names[i])), file_names[i]))
     counts = [max(1, len(order) * share // sum(shares)) for share in shares[1:]]
     ends = np.cumsum([len(order) - sum(counts), *counts[:-1]]).clip(0)
     return [np.sort(piece) for piece in np.split(np.array(order, np.int64), ends)]
 
 
-def _nested_groups(file_name: str, scene: str) -> tuple[str, ...]:
-    """What an image belongs to, from the widest group down to itself."""
+def _nested_groups(file_name: str, scene: str) -> list[str]:
+    """What an image belongs to, from itself up to the widest group."""
     name = _EXPORT_MARKS.sub("", stem(file_name))
     match = _LAST_NUMBER.fullmatch(name)
-    assert match is not None
-    video, digits = (match[1], match[2]) if match[2] else (name, "0")
+    video, frame = (match[1], int(match[2])) if match else (name, 0)
     camera = re.sub(r"([-_ .:T]\d+)*[-_ .:T]*$", "", video)
-    frame = int(digits)
     if frame >= 10**9:
-        # A clock, not a count: Unix time is cut every 1,000 seconds and a calendar stamp every hour.
+        # A clock, not a count: a stretch is 1,000 seconds of Unix time, or an hour of a calendar stamp.
         frame = int(str(frame)[: 9 if str(frame)[0] == "1" else 12])
-    return scene or posixpath.dirname(file_name), camera, video, str(frame // STRETCH), str(frame // 10), name
+    folders = [folder for folder in file_name.split("/")[:-1] if not _PLAIN_FOLDER.fullmatch(folder)]
+    stretches = [f"{video}#{frame // length}/{length}" for length in STRETCHES]
+    return [*([scene] if scene else folders), camera, video, *stretches, name][::-1]
 
 
 def groups_of(file_names: Sequence[str], scenes: Sequence[str]) -> list[str]:
     """Each image's widest group, except that a group with nearly all of the images is divided further."""
     nested = [_nested_groups(name, scene) for name, scene in zip(file_names, scenes, strict=True)]
-    groups = [levels[0] for levels in nested]
-    for depth in range(1, len(nested[0]) if nested else 0):
-        [(largest, count)] = Counter(groups).most_common(1)
-        if count <= LARGEST_GROUP * len(groups):
+    while nested:
+        [(largest, count)] = Counter(levels[-1] for levels in nested).most_common(1)
+        divisible = [levels for levels in nested if levels[-1] == largest and len(levels) > 1]
+        if count <= LARGEST_GROUP * len(nested) or not divisible:
             break
-        groups = [f"{g}/{n[depth]}" if g == largest else g for g, n in zip(groups, nested, strict=True)]
-    return groups
+        for levels in divisible:
+            levels.pop()
+    return [levels[-1] for levels in nested]
 
 
 def cut_by_group(groups: Sequence[str]) -> list[NDArray[np.int64]]:

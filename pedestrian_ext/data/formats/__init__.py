@@ -3,14 +3,21 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from pedestrian_ext.data.formats import coco
+from pedestrian_ext.data.formats import box_list, citypersons, coco, crowdhuman, mot, voc, widerperson, yolo
 from pedestrian_ext.data.formats.layout import Layout
 from pedestrian_ext.data.formats.tree import Tree
 from pedestrian_ext.errors import InputError, nearest
 
 # Where a folder holds several, the first wins: originals before conversions, richer before poorer.
 FORMATS: dict[str, Callable[[Tree], Layout | None]] = {
+    "widerperson": widerperson.find,
+    "crowdhuman": crowdhuman.find,
+    "citypersons": citypersons.find,
+    "mot": mot.find,
     "coco": coco.find,
+    "voc": voc.find,
+    "yolo": yolo.find,
+    "box-list": box_list.find,
 }
 
 

@@ -3,7 +3,6 @@
 import json
 import posixpath
 from array import array
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,17 +20,20 @@ from pedestrian_ext.errors import InputError
 MAX_BOXES_PER_IMAGE = 50_000
 MAX_COORDINATE = 1e7
 NO_ID = -(2**63)  # the category id of a class to which the files give none
+_COLUMNS = 11
 
 
 class Rows:
     """Collects one part's images and boxes, in any order, and checks them as they come."""
 
-    def __init__(self, image_root: Path, categories: Mapping[str, int] | None = None) -> None:
+    def __init__(
+        self, image_root: Path, categories: Mapping[str, int] | None = None, inclusive: bool = False
+    ) -> None:
         self.image_root = image_root
         self._category_ids = dict(categories or {})
         self.problems: list[Problem] = []
         self.labelled = True
-        self.inclusive = False
+        self.inclusive = inclusive
         self.subsets: dict[str, list[int]] = {}  # rows, counted in the order of add_box
         self._labels = {name: label for label, name in enumerate(self._category_ids)}
         self._images: list[tuple[str, int | str | None, tuple[int, int], str]] = []
@@ -105,12 +107,15 @@ class Rows:
             message = f"{where}: the box is empty, so no detection can match it. Correct or remove it."
             self.problems.append(Problem("empty-box", message, blocks=False, label=name or ""))
 
+    def leave_out(self, path: Path, reason: str) -> None:
+        self.problems.append(Problem("left-out", f"{path} {reason}, so it is left out.", blocks=False))
+
     @property
     def box_count(self) -> int:
-        return sum(self._counts)
+        return len(self._table) // _COLUMNS
 
     def annotations(self) -> Annotations:
-        table = np.frombuffer(self._table).reshape(-1, 11)
+        table = np.frombuffer(self._table).reshape(-1, _COLUMNS)
         order = np.argsort(table[:, 4], kind="stable")
         names, ids, sizes, scenes = zip(*self._images, strict=True) if self._images else ((), (), (), ())
         return Annotations(
@@ -137,8 +142,12 @@ class Rows:
 
 def _ids_from(names: Sequence[str]) -> list[str]:
     stems = [stem(name) for name in names]
-    counts = Counter(stems)
-    return [s if counts[s] == 1 else posixpath.splitext(n)[0] for s, n in zip(stems, names, strict=True)]
+    paths = [posixpath.splitext(name)[0] for name in names]
+    return next((ids for ids in (stems, paths) if len(set(ids)) == len(ids)), list(names))
+
+
+def numbered(classes: Sequence[str], first: int = 1) -> dict[str, int]:
+    return {name: category_id for category_id, name in enumerate(classes, first)}
 
 
 @dataclass(frozen=True)
@@ -152,11 +161,14 @@ class Layout:
     notes: list[str] = field(default_factory=list)
 
 
-def by_split(names: Iterable[str], notes: list[str]) -> dict[str, list[str]]:
-    """Files or folders by the split that their paths name. Beside named ones, the rest are not read."""
+def by_split(names: Iterable[str], notes: list[str], by_folder: bool = False) -> dict[str, list[str]]:
+    """Files or folders by the split that their paths name. The rest are the training data, or else not read.
+
+    With ``by_folder``, a file's own name does not count, being that of an image.
+    """
     parts: dict[str, list[str]] = {}
     for name in names:
-        parts.setdefault(split_of(name), []).append(name)
+        parts.setdefault(split_of(posixpath.dirname(name) if by_folder else name), []).append(name)
     if UNSPLIT in parts and "train" not in parts and len(parts) > 1:
         parts["train"] = parts.pop(UNSPLIT)
         notes.append(f"What names no split, such as {parts['train'][0]}, is the training data.")

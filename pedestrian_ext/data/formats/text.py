@@ -58,6 +58,15 @@ def whole(value: Any, where: str, what: str) -> int:
     return int(number)
 
 
+def flag(value: Any, where: str) -> bool:
+    if not value:
+        return False
+    word = str(value).strip().lower()
+    if word in ("true", "yes", "false", "no"):
+        return word in ("true", "yes")
+    return numbers([value], where)[0] != 0
+
+
 def corners(xywh: Any, where: str) -> tuple[float, float, float, float]:
     if not isinstance(xywh, list) or len(xywh) != 4:
         raise InputError(f"{where}: a box must be [x, y, width, height], not {str(xywh)[:80]}. Correct it.")

@@ -1,11 +1,12 @@
 """The files of a dataset, listed once, by which readers recognise their layout and find their images."""
 
+import itertools
 import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Set
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from pedestrian_ext.data import cache
@@ -20,16 +21,21 @@ _SPLIT_WORDS = {
     **dict.fromkeys(["test", "testing"], "test"),
 }
 _LABEL_FOLDERS = ("annotations", "annotation", "gt", "labels")
-_LABEL_SUFFIXES = (".json", ".odgt", ".txt", ".xml", ".mat", ".ini", ".yaml", ".yml", ".names")
+_LABEL_SUFFIXES = (".json", ".odgt", ".txt", ".xml", ".mat", ".ini", ".yaml", ".yml", ".names", ".labels")
 
 
 def words(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", name.lower())
 
 
+@lru_cache(maxsize=1024)
 def split_of(name: str) -> str:
     """The split that a relative path names. Its last such word decides."""
     return next((_SPLIT_WORDS[word] for word in reversed(words(name)) if word in _SPLIT_WORDS), UNSPLIT)
+
+
+def is_split_list(name: str) -> bool:
+    return stem(name).lower() in _SPLIT_WORDS
 
 
 def _walk(root: Path, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator[str]:
@@ -89,6 +95,22 @@ class Tree:
         with (self.root / name).open("rb") as file:
             return file.read(size)
 
+    @staticmethod
+    def by_folder(names: Iterable[str]) -> dict[str, list[str]]:
+        folders = defaultdict(list)
+        for name in names:
+            folders[name.rpartition("/")[0]].append(name)
+        return folders
+
+    def in_folders_where(self, names: Iterable[str], recognise: Callable[[bytes], object]) -> list[str]:
+        """All of the files in each folder that has a recognised one, so that a damaged file is not missed."""
+        found = []
+        for members in self.by_folder(names).values():
+            heads = filter(None, (self.head(name).strip() for name in members))
+            if any(map(recognise, itertools.islice(heads, 5))):
+                found += members
+        return found
+
     @cached_property
     def images(self) -> list[str]:
         names = _walk(self.image_root) if self.images_elsewhere else self.files
@@ -127,6 +149,22 @@ class Tree:
                 "Rename one, or set image_root (--image-root) to the right folder."
             )
         return first
+
+    def image_for_label(self, name: str, label_file: str) -> str | None:
+        """``find_image`` for a file that labels one image. A namesake in another split is another image."""
+        image = self.find_image(name, label_file)
+        splits = {split_of(posixpath.dirname(path)) for path in (image or "", label_file)}
+        return image if len(splits - {UNSPLIT}) < 2 else None
+
+    def image_named(self, name: str, near: str, usual_folder: str) -> str:
+        """``find_image``, or else the place where the image is missing."""
+        folder = "" if self.images_elsewhere else usual_folder
+        return self.find_image(name, near) or posixpath.join(folder, posixpath.basename(name))
+
+    def images_beside(self, names: Set[str]) -> list[str]:
+        """The other images in the folders of these."""
+        folders = self.by_folder(names)
+        return [name for name in self.images if name not in names and name.rpartition("/")[0] in folders]
 
     @cached_property
     def signature(self) -> str:

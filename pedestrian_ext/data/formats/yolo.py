@@ -1,0 +1,139 @@
+"""YOLO text: a file of fractional boxes for each image, from Ultralytics, Darknet or a labelling tool."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+from pedestrian_ext.data.formats.layout import Layout, Rows, by_split
+from pedestrian_ext.data.formats.text import lines, number_rows, whole
+from pedestrian_ext.data.formats.tree import Tree, is_split_list
+from pedestrian_ext.data.formats.yolo_settings import Settings, label_folder, read_settings
+from pedestrian_ext.data.problems import Problem
+from pedestrian_ext.data.splits import stem
+from pedestrian_ext.errors import InputError
+
+_SAMPLE = re.compile(rb"^\W*\d+(\.0*)?([ \t,;]+-?[01]?[.,]\d[\de+-]*|[ \t]+[01]\b){4}", re.MULTILINE)
+_NOT_LABELS = re.compile(r"classes|labels|readme.*|license", re.IGNORECASE)
+_LARGEST_FRACTION = 4  # A whole-body box can reach well past the image, but more than this means pixels.
+
+Item = tuple[str | None, str]  # a label file, if there is one, and its image
+
+
+def find(tree: Tree) -> Layout | None:
+    if tree.only and not tree.candidates(".txt", ".yaml", ".yml"):
+        return None
+    texts = tree.candidates(".txt") if tree.only and not is_split_list(tree.only) else []
+    texts = [name for name in texts or tree.ending(".txt") if _may_hold_labels(name)]
+    sampled = set(tree.in_folders_where(texts, _SAMPLE.search))
+    labels = [
+        name for name in texts if name in sampled or re.search(r"(^|/)(labels|obj_\w+_data)/", name.lower())
+    ]
+    if not labels:
+        return None
+    notes: list[str] = []
+    settings = read_settings(tree, notes)
+    reader = _Reader(tree, labels, settings)
+    if settings.splits:
+        parts = {split: partial(reader.read_entries, split) for split in settings.splits}
+    else:
+        parts = {
+            split: partial(reader.read_files, names) for split, names in by_split(labels, notes, True).items()
+        }
+    return Layout(dict(parts), normalised=True, notes=notes)
+
+
+def _may_hold_labels(name: str) -> bool:
+    return not (is_split_list(name) or _NOT_LABELS.fullmatch(stem(name)))
+
+
+class _Reader:
+    def __init__(self, tree: Tree, labels: Sequence[str], settings: Settings) -> None:
+        self.tree, self.labels, self.settings = tree, labels, settings
+
+    @cached_property
+    def image_of(self) -> dict[str, str]:
+        """Each label file's image, or the place where it is missing."""
+        present = {posixpath.splitext(name)[0]: name for name in self.tree.images}
+        found = {}
+        for name in self.labels:
+            usual = re.sub(r"(^|.*/)labels/", r"\1images/", name[:-4], count=1)
+            own = f"{stem(name)}.jpg" if "." not in stem(name)[-5:] else stem(name)
+            image = present.get(usual) or present.get(name[:-4]) or self.tree.image_for_label(own, name)
+            found[name] = image or f"{usual}.jpg"
+        return found
+
+    def read_files(self, labels: Sequence[str]) -> Rows:
+        items: list[Item] = [(name, self.image_of[name]) for name in labels]
+        if self.tree.only not in labels:
+            claimed = set(self.image_of.values())
+            beside = self.tree.images_beside({image for _, image in items})
+            items += [(None, image) for image in beside if image not in claimed]
+        return self._read(items)
+
+    def read_entries(self, split: str) -> Rows:
+        rows = self._read(self._items[split])
+        used = {label for items in self._items.values() for label, _ in items}
+        for name in self.labels:
+            if name not in used and self.tree.only is None:
+                rows.leave_out(self.tree.root / name, "belongs to no split")
+        return rows
+
+    @cached_property
+    def _items(self) -> dict[str, list[Item]]:
+        labels_of: dict[str, list[str | None]] = {}
+        for label, image in self.image_of.items():
+            labels_of.setdefault(image, []).append(label)
+        items = {}
+        for split, entries in self.settings.splits.items():
+            images = [image for entry in entries for image in self._images_of(entry)]
+            items[split] = [(label, image) for image in images for label in labels_of.get(image, [None])]
+        return items
+
+    def _images_of(self, entry: str) -> list[str]:
+        if entry.lower().endswith(".txt"):
+            listed = (line.replace("\\", "/") for _, line in lines(self.tree.root / entry))
+            return [self.tree.image_named(name, entry, "images") for name in listed]
+        folder = label_folder(entry)
+        labelled = {image for label, image in self.image_of.items() if label.startswith(folder)}
+        inside = [name for name in self.tree.images if name.startswith(entry)]
+        return sorted({*labelled, *inside})
+
+    def _read(self, items: Sequence[Item]) -> Rows:
+        rows = Rows(self.tree.image_root)
+        rows.labelled = any(label for label, _ in items)
+        for index, name in self.settings.names.items():
+            rows.declare(name, index + 1)
+        for label, name in sorted(items, key=lambda item: item[1]):
+            image = rows.add_image(
+                str(self.tree.root / label if label else self.tree.image_root / name), name
+            )
+            if label:
+                for where, values in number_rows(self.tree.root / label):
+                    self._add_box(rows, image, where, values)
+            elif rows.labelled:
+                message = f"{self.tree.image_root / name} has no label file, so it counts as showing nobody."
+                rows.problems.append(Problem("no-label-file", message, blocks=False))
+        return rows
+
+    def _add_box(self, rows: Rows, image: int, where: str, values: list[float]) -> None:
+        index, points = whole(values[0], where, "class"), values[1:]
+        names = self.settings.names
+        if index < 0 or (names and index not in names):
+            raise InputError(f"{where}: there is no class {index}. Correct it, or add it to the class names.")
+        if not names:
+            rows.declare(str(index), index + 1)
+        # Keypoints or CVAT's track number can follow a box.
+        if len(points) > 4 and (self.settings.keypoints or (len(points) == 5 and points[4].is_integer())):
+            points = points[:4]
+        if len(points) < 4 or len(points) % 2 or max(map(abs, points)) > _LARGEST_FRACTION:
+            raise InputError(
+                f"{where}: expected 'class x y width height', or a class and a polygon, as fractions of the "
+                "image's size. Correct it, or restore the file if it was cut short."
+            )
+        if len(points) == 4:
+            x, y, width, height = points
+            box, mask = (x - width / 2, y - height / 2, x + width / 2, y + height / 2), None
+        else:
+            box, mask = (min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])), [points]
+        rows.add_box(where, image, names.get(index, str(index)), box, mask=mask)
