@@ -22,11 +22,14 @@ def evaluate(annotations: Annotations, detections: Detections, curves: bool) -> 
     # Regions and crowds are matched by IoU like any row, so a detection inside a large one is still false.
     choices = best_choices(overlaps(found, regions_of(truth), RULE))
     scores, heights = _normalised(found.scores), to_xywh(truth.boxes)[:, 3]
+    # The kit skips an image without rows, and so forgives its false positives.
+    in_annotated = np.diff(truth.starts)[found.images] > 0
     subsets: dict[str, Scores] = {name: dict.fromkeys(KEYS) for name in HEIGHTS}
     for name, least in HEIGHTS.items():
         targets = truth.subsets.get(name, ~truth.ignored & (heights >= least))
         if targets.any():
             hits, counted = match_best(choices, ~targets, len(found))
+            counted &= in_annotated
             curve = _stepped(Curve.trace(scores[counted], hits[counted], int(targets.sum())))
             subsets[name] = {
                 "ap50": curve.area_under_envelope(),
