@@ -1,0 +1,29 @@
+"""MMEngine's configs and checkpoints as plain nested values, which PyTorch's safe loading accepts."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+
+def plain(value: Any) -> Any:
+    """A copy made only of CPU tensors and built-in values. Any other object becomes its text."""
+    if isinstance(value, Tensor):
+        return value.detach().cpu().contiguous()
+    if isinstance(value, Mapping):
+        return {plain(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(plain(item) for item in value)
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return value if value is None or type(value) in (bool, int, float, str) else str(value)
+
+
+def nested_dicts(value: Any, path: str) -> Iterator[tuple[str, dict]]:
+    """Every dict in a config value, outermost first, with its dotted key."""
+    if isinstance(value, dict):
+        yield path, value
+    if isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from nested_dicts(item, f"{path}.{key}")

@@ -1,0 +1,85 @@
+"""MMEngine's runner, changed so that it writes nothing until told where, and can use several CPUs."""
+
+import logging
+import os
+import sys
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import cv2
+import torch
+from mmengine.dist import is_distributed
+from mmengine.logging import MMLogger
+from mmengine.model import MMDistributedDataParallel, convert_sync_batchnorm, revert_sync_batchnorm
+from mmengine.runner import Runner
+from torch import nn
+
+from pedestrian_ext.logs import pending_log
+
+
+class QuietRunner(Runner):
+    """The stock runner makes its folder, prints its config and overwrites the dumped one as it is built."""
+
+    def __init__(self, device: str, **arguments: Any) -> None:
+        self.device = device
+        with tempfile.TemporaryDirectory() as nowhere:
+            visualizer = {"type": "Visualizer", "name": uuid.uuid4().hex, "save_dir": None}
+            super().__init__(work_dir=nowhere, visualizer=visualizer, **arguments)
+
+    def setup_env(self, env_cfg: dict) -> None:
+        if self._launcher == "pytorch" and self.device == "cpu" and not is_distributed():
+            torch.distributed.init_process_group("gloo")  # MMEngine would first select a GPU.
+        # MMEngine forces fork on the whole program, which macOS does not support. The loaders take it.
+        self.start_method = env_cfg.get("mp_cfg", {}).get("mp_start_method")
+        default = torch.multiprocessing.get_start_method()
+        super().setup_env({**env_cfg, "mp_cfg": {"mp_start_method": default}})
+        cv2.setNumThreads(1)
+
+    def build_logger(self, log_level: int | str = "INFO", **_: Any) -> MMLogger:
+        logger = MMLogger.get_instance(uuid.uuid4().hex, log_level=log_level)
+        logger.handlers = [pending_log]
+        return logger
+
+    def _log_env(self, env_cfg: dict) -> None:
+        self.logger.info(f"Command: {sys.argv}\nConfig: {self.cfg.to_dict()}")
+
+    def dump_config(self) -> None:
+        """Left to the subclass, once it has a folder."""
+
+    def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
+        model.to(self.device, memory_format=torch.channels_last)
+        if not self.distributed:
+            return revert_sync_batchnorm(model)
+        if self.cfg.get("sync_bn"):
+            model = convert_sync_batchnorm(model, self.cfg.sync_bn)
+        return MMDistributedDataParallel(
+            module=model,
+            device_ids=[int(os.environ["LOCAL_RANK"])] if self.device == "cuda" else None,
+            broadcast_buffers=False,
+            find_unused_parameters=self.cfg.get("find_unused_parameters", False),
+        )
+
+    @contextmanager
+    def writing_to(self, folder: Path, log_name: str, vis_backends: list[dict]) -> Iterator[None]:
+        """Sends the log, with all that came before, and the visualiser's output to a folder."""
+        self._work_dir = self._log_dir = str(folder)
+        log = (
+            logging.FileHandler(folder / log_name, encoding="utf-8")
+            if self.rank == 0
+            else logging.NullHandler()
+        )
+        log.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        if vis_backends:
+            cfg = {"type": "Visualizer", "name": uuid.uuid4().hex, "vis_backends": vis_backends}
+            self.visualizer = self.build_visualizer(cfg)
+            self.visualizer.add_config(self.cfg)
+        try:
+            with pending_log.sent_to(log):
+                yield
+        finally:
+            self.visualizer.close()
+            log.close()

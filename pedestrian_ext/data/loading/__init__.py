@@ -1,0 +1,1 @@
+"""Annotations to batches. Workers import this alone, without the OpenMMLab stack."""

@@ -1,0 +1,128 @@
+"""Whole batches for training and for scoring, and the order in which each process reads them."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from pedestrian_ext.data.annotations import Annotations
+from pedestrian_ext.data.loading.augment import GREY, Augmentation, Tile
+from pedestrian_ext.data.loading.image_cache import ImageCache
+
+STRIDE = 32  # Input sides are multiples of the coarsest level's stride.
+
+
+class BatchKey(NamedTuple):
+    """Carries the epoch to the workers, which outlive it."""
+
+    epoch: int
+    images: list[int]
+
+
+class EpochOrder:
+    """A sampler of one process's batches. Every process gets as many, so a few images may repeat."""
+
+    def __init__(self, images: int, batch_size: int, seed: int, rank: int = 0, world_size: int = 1) -> None:
+        self.images, self.batch_size, self.seed = images, batch_size, seed
+        self.rank, self.world_size = rank, world_size
+        self.share = -(-images // world_size)
+        self.epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return -(-self.share // self.batch_size)
+
+    def __iter__(self) -> Iterator[BatchKey]:
+        order = np.random.default_rng([self.seed, self.epoch]).permutation(self.images)
+        mine = np.resize(order, self.share * self.world_size)[self.rank :: self.world_size].tolist()
+        for start in range(0, len(mine), self.batch_size):
+            yield BatchKey(self.epoch, mine[start : start + self.batch_size])
+
+
+class _Batches(Dataset):
+    def __init__(self, annotations: Annotations, img_size: int) -> None:
+        self.annotations, self.img_size = annotations, img_size
+        self.cache = ImageCache(annotations, img_size)
+        self.metainfo = {"classes": annotations.classes}
+
+    def __len__(self) -> int:
+        return len(self.annotations)
+
+
+class TrainBatches(_Batches):
+    """A sample depends only on the seed, the epoch and its image: not on workers, batches or resuming."""
+
+    def __init__(
+        self, annotations: Annotations, img_size: int, augmentation: Augmentation, epochs: int, seed: int
+    ) -> None:
+        super().__init__(annotations, img_size)
+        self.augmentation, self.seed = augmentation, seed
+        self.mosaic_epochs = augmentation.mosaic_epochs(epochs)
+
+    def __getitem__(self, key: BatchKey) -> dict[str, Any]:
+        pixels = np.empty((len(key.images), self.img_size, self.img_size, 3), np.uint8)
+        samples, sources = [], []
+        for index, image in enumerate(key.images):
+            rng = np.random.default_rng([self.seed, key.epoch, image, 1])
+            mosaic = key.epoch < self.mosaic_epochs and rng.random() < self.augmentation.mosaic
+            images = [image, *rng.integers(len(self), size=3 if mosaic else 0).tolist()]
+            rows = self.augmentation.apply([self._tile(source) for source in images], pixels[index], rng)
+            samples.append(np.column_stack([np.full(len(rows), index), rows]))
+            sources.append(images)
+        table = torch.from_numpy(np.concatenate(samples)).float()
+        ignored = table[:, 6] > 0
+        return {
+            "inputs": torch.from_numpy(pixels).permute(0, 3, 1, 2),
+            "data_samples": {"bboxes_labels": table[~ignored, :6], "ignored_labels": table[ignored, :6]},
+            "sources": sources,
+        }
+
+    def _tile(self, image: int) -> Tile:
+        """Boxes are clipped to the image here, as the official scorers clip them."""
+        source, rows = self.annotations, self.annotations.rows(image)
+        size, fitted = np.tile(source.sizes[image], 2), np.tile(self.cache.sizes[image], 2)
+        boxes = source.boxes[rows].clip(0, size) * (fitted / size)
+        return Tile(self.cache[image], np.column_stack([source.labels[rows], boxes, source.ignored[rows]]))
+
+
+class ScoringBatches(_Batches):
+    """Each image is centred in its own smallest input, so its result cannot depend on its batch."""
+
+    def __init__(self, annotations: Annotations, img_size: int) -> None:
+        super().__init__(annotations, img_size)
+        self.shapes = -(-self.cache.sizes // STRIDE) * STRIDE
+
+    def order(self, batch_size: int, rank: int = 0, world_size: int = 1) -> list[list[int]]:
+        """One process's batches, each of images with the same input shape."""
+        groups: dict[tuple[int, ...], list[int]] = {}
+        for image in range(rank, len(self), world_size):
+            groups.setdefault(tuple(self.shapes[image].tolist()), []).append(image)
+        return [
+            group[i : i + batch_size] for group in groups.values() for i in range(0, len(group), batch_size)
+        ]
+
+    def __getitem__(self, images: list[int]) -> dict[str, Any]:
+        width, height = self.shapes[images[0]].tolist()
+        pixels = np.full((len(images), height, width, 3), GREY, np.uint8)
+        metas = []
+        for out, image in zip(pixels, images, strict=True):
+            (w, h), (full_w, full_h) = (
+                self.cache.sizes[image].tolist(),
+                self.annotations.sizes[image].tolist(),
+            )
+            top, left = (height - h) // 2, (width - w) // 2
+            out[top : top + h, left : left + w] = self.cache[image]
+            metas.append(
+                {
+                    "img_id": self.annotations.image_ids[image].item(),
+                    "img_path": str(self.annotations.path(image)),
+                    "ori_shape": (full_h, full_w),
+                    "scale_factor": (w / full_w, h / full_h),
+                    "pad_param": (top, height - h - top, left, width - w - left),
+                }
+            )
+        return {"inputs": torch.from_numpy(pixels).permute(0, 3, 1, 2), "metas": metas}

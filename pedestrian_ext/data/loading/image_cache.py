@@ -1,0 +1,122 @@
+"""Images decoded once, at training size, into a file that workers and later runs map into memory."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from pedestrian_ext.data.annotations import Annotations
+from pedestrian_ext.data.images import check_images, read_image
+from pedestrian_ext.errors import InputError
+from pedestrian_ext.files import cache_dir, replacing
+
+DEFAULT_LIMIT_GB = 32
+
+
+def fitted_sizes(sizes: NDArray[np.int64], long_side: int) -> NDArray[np.int64]:
+    """(N, 2) sizes scaled so that the longer side is ``long_side``."""
+    return np.maximum(np.rint(sizes * long_side / sizes.max(axis=1, keepdims=True)), 1).astype(np.int64)
+
+
+def read_fitted(path: Path, width: int, height: int) -> NDArray[np.uint8]:
+    image = read_image(path, at_least=max(width, height))
+    method = cv2.INTER_AREA if width < image.shape[1] else cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(image, (width, height), interpolation=method), np.uint8)
+
+
+class ImageCache:
+    """``cache[i]`` is image i as BGR, with its longer side at ``long_side``.
+
+    Building it decodes every image, so a damaged one is found before training starts. Images that do not fit
+    within the limit are decoded again at each use, and give the same pixels.
+    """
+
+    def __init__(self, annotations: Annotations, long_side: int) -> None:
+        check_images(annotations)
+        self.annotations = annotations
+        self.sizes = fitted_sizes(annotations.sizes, long_side)
+        self.starts = np.concatenate([[0], np.cumsum(3 * self.sizes.prod(axis=1))])
+        self.file = cache_dir("images") / f"{_key(annotations, long_side)}.bgr"
+        self._pixels: NDArray[np.uint8] | None = None
+        if self.file.exists():
+            with contextlib.suppress(OSError):  # Marks it as recently used, unless another user owns it.
+                self.file.touch()
+        else:
+            self._build()
+
+    def __getstate__(self) -> dict:
+        return {**vars(self), "_pixels": None}  # A spawned worker maps the file for itself.
+
+    def __getitem__(self, image: int) -> NDArray[np.uint8]:
+        if self._pixels is None:
+            try:
+                self._pixels = np.asarray(np.memmap(self.file, np.uint8, "r"))
+            except (FileNotFoundError, ValueError):  # Evicted by another run, or empty for lack of room.
+                self._pixels = np.empty(0, np.uint8)
+        if self.starts[image + 1] > len(self._pixels):
+            return self._decode(image)
+        width, height = self.sizes[image]
+        return self._pixels[self.starts[image] : self.starts[image + 1]].reshape(height, width, 3)
+
+    def _decode(self, image: int) -> NDArray[np.uint8]:
+        return read_fitted(self.annotations.path(image), *self.sizes[image].tolist())
+
+    def _build(self) -> None:
+        room = _make_room(self.file.parent, int(self.starts[-1]))
+        count, threads = len(self.annotations), torch.get_num_threads()
+        bar = tqdm(total=count, desc="Decoding images", unit="image", leave=False, disable=None)
+        with (
+            replacing(self.file) as scratch,
+            scratch.open("wb") as out,
+            ThreadPoolExecutor(threads) as pool,
+            bar,
+        ):
+            for first in range(0, count, 16 * threads):  # In slices, so that decoding cannot outrun the disk.
+                images = range(first, min(first + 16 * threads, count))
+                for image, pixels in zip(images, pool.map(self._decode, images), strict=True):
+                    if self.starts[image + 1] <= room:
+                        out.write(pixels.data)
+                    bar.update()
+
+
+def _key(annotations: Annotations, long_side: int) -> str:
+    digest = hashlib.sha256(f"1 {long_side}".encode())
+    for image in range(len(annotations)):
+        path = annotations.path(image)
+        stat = path.stat()
+        # Unlike the modification time, the change time cannot be set back by a copy.
+        digest.update(ascii((str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
+    return digest.hexdigest()[:32]
+
+
+def _make_room(folder: Path, wanted: int) -> int:
+    """Evicts the least recently used files as needed, and returns the bytes that a new one may take."""
+    files = []
+    for path in folder.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            files.append((path.stat().st_mtime, path.stat().st_size, path))
+    used = sum(size for _, size, _ in files)
+    limit = min(_limit(), (shutil.disk_usage(folder).free + used) // 2)
+    for _, size, path in sorted(files):
+        if used + wanted <= limit:
+            break
+        with contextlib.suppress(OSError):  # Windows keeps a file that another run has mapped.
+            path.unlink()
+            used -= size
+    return max(limit - used, 0)
+
+
+def _limit() -> int:
+    setting = os.environ.get("PEDEXT_CACHE_GB") or DEFAULT_LIMIT_GB
+    try:
+        return int(float(setting) * 1e9)
+    except (ValueError, OverflowError):
+        raise InputError(f"PEDEXT_CACHE_GB must be a number of gigabytes, not {setting!r}.") from None

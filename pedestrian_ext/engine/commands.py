@@ -1,0 +1,93 @@
+"""Training, testing and sizing a model from a config's name: what the commands do, for use in Python too."""
+
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.registry import init_default_scope
+from mmengine.runner import Runner
+from mmyolo.registry import MODELS, RUNNERS
+
+from pedestrian_ext.compat.stock import PlainCheckpointHook, adapt_stock_config
+from pedestrian_ext.engine import run_folder, settings
+from pedestrian_ext.engine.checkpoints import read_checkpoint
+from pedestrian_ext.engine.configs import load_config
+from pedestrian_ext.engine.console import say
+from pedestrian_ext.engine.runner import PedestrianRunner, dataset_of
+from pedestrian_ext.errors import InputError
+from pedestrian_ext.models.complexity import count_gflops, count_parameters
+
+STOCK_IMG_SIZE = 640
+
+
+def train(config: str | Path, overrides: dict[str, Any] | None = None) -> Path:
+    """Trains a config, and returns the run's folder."""
+    cfg = load_config(config, overrides)
+    if settings.is_ours(cfg):
+        runner = PedestrianRunner(cfg)
+        runner.train()
+        return Path(runner.work_dir)
+    resume = cfg.get("resume", False)
+    folders = run_folder.training_folders(cfg.get("work_dir"), Path(cfg.filename).stem, bool(resume))
+    with run_folder.claimed(folders, resume) as folder:
+        if resume:  # MMEngine would resume the pretrained file, or ignore it in an empty folder.
+            cfg.resume = (folder / "last_checkpoint").exists()
+            cfg.load_from = None if cfg.resume else cfg.get("load_from")
+        _stock_runner(cfg, folder).train()
+    return folder
+
+
+def test(
+    config: str | Path,
+    checkpoint: str | Path,
+    overrides: dict[str, Any] | None = None,
+    split: str | None = None,
+) -> dict[str, float]:
+    """Scores a checkpoint. The input size and data settings that neither the config nor the overrides give
+    are those that it was trained with."""
+    overrides, checkpoint = overrides or {}, Path(checkpoint).expanduser()
+    cfg = load_config(config, {**overrides, "load_from": str(checkpoint)})
+    trained = read_checkpoint(checkpoint)["meta"].get("config", {})
+    if not settings.is_ours(cfg):
+        if split is not None:
+            raise InputError("A stock config chooses its split with test_dataloader, not with --split.")
+        with run_folder.claimed(run_folder.testing_folders(cfg.get("work_dir"), checkpoint)) as folder:
+            return _stock_runner(cfg, folder).test()
+    moved = cfg.data_root not in (None, trained.get("data_root"))
+    for key in ("img_size", "data_root", *settings.DATASET):
+        unset = key not in overrides and cfg[key] == settings.defaults()[key]
+        if (
+            unset
+            and trained.get(key, cfg[key]) != cfg[key]
+            and not (moved and key in ("image_root", "data_format"))
+        ):
+            cfg[key] = trained[key]
+            if cfg[key] != "official":
+                say(f"{key} is {cfg[key]}, as in training.")
+    return PedestrianRunner(cfg).test(split)
+
+
+def info(config: str | Path, overrides: dict[str, Any] | None = None) -> dict[str, Any]:
+    """A model's size and cost, with one class unless its dataset is at hand."""
+    cfg = load_config(config, overrides)
+    init_default_scope(cfg.get("default_scope", "mmyolo"))
+    img_size = STOCK_IMG_SIZE
+    if settings.is_ours(cfg):
+        img_size = cfg.img_size
+        if "data_root" in (overrides or {}) or (cfg.data_root and Path(cfg.data_root).expanduser().exists()):
+            settings.set_class_count(cfg.model, dataset_of(cfg).classes)
+    model = MODELS.build(cfg.model)
+    return {
+        "parameters": count_parameters(model),
+        "gflops": count_gflops(model, img_size),
+        "img_size": img_size,
+    }
+
+
+def _stock_runner(cfg: Config, folder: Path) -> Runner:
+    cfg.work_dir = str(folder)
+    for note in adapt_stock_config(cfg):
+        say(f"Note: {note}")
+    runner = RUNNERS.build(cfg) if "runner_type" in cfg else Runner.from_cfg(cfg)
+    runner.register_hook(PlainCheckpointHook())
+    return runner

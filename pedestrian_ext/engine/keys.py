@@ -1,0 +1,102 @@
+"""Refuses nested keys that nothing would read. MMEngine accepts any key."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.registry import DefaultScope, Registry
+from mmyolo import registry
+
+from pedestrian_ext.compat.plain import nested_dicts
+from pedestrian_ext.compat.stock import STOCK_KEYS, refuse_spent_variable
+from pedestrian_ext.data.loading.augment import Augmentation
+from pedestrian_ext.engine import settings
+from pedestrian_ext.engine.ema import WeightAverage
+from pedestrian_ext.engine.schedule import WarmupLinearSchedule
+from pedestrian_ext.errors import InputError, nearest
+from pedestrian_ext.models.heads.task_aligned import TestConfig
+
+# What reads the dicts of our configs that have no ``type``.
+READERS = {
+    "augment": Augmentation,
+    "schedule": WarmupLinearSchedule,
+    "ema": WeightAverage,
+    "model.test_cfg": TestConfig,
+}
+# Keys that a builder takes out before it calls the class.
+BUILDERS_KEYS = {"type", "_scope_", "switch", "constructor", "paramwise_cfg", "priority"}
+REGISTRIES = [value for value in vars(registry).values() if isinstance(value, Registry)]
+
+
+def check_override(cfg: Config, key: str) -> None:
+    """A key may be overridden if the config has it, or if the class that it belongs to takes it."""
+    ours = settings.is_ours(cfg)
+    if ours:
+        settings.refuse_derived(key)
+    else:
+        refuse_spent_variable(cfg, key)
+    node: Any = {**dict.fromkeys(settings.known_keys() if ours else STOCK_KEYS), **cfg}
+    steps = key.split(".")
+    for depth, step in enumerate(steps):
+        path = ".".join(steps[:depth])
+        if node is None:
+            return  # A new part, which its class checks.
+        if isinstance(node, list):
+            node = {str(index): item for index, item in enumerate(node)}
+        if not isinstance(node, Mapping):
+            raise InputError(f"'{key}' cannot be set, since {path} is {node!r}. Set {path} as a whole.")
+        if step not in node and step != "_delete_":
+            accepted = _accepted(path if ours else "", node, cfg)
+            if step not in accepted:
+                raise InputError(f"There is no setting '{key}'. {nearest(step, {*node, *accepted})}")
+        node = node.get(step)
+
+
+def check_arguments(cfg: Config) -> None:
+    """Checks the model and recipe of one of our configs against the classes that will be built."""
+    for top in settings.RECIPE:
+        for path, node in nested_dicts(cfg.get(top), top):
+            reader = _reader(path, node, cfg)
+            if reader is None and "type" in node and not path.endswith(("nms", "_cfg", "clip_grad")):
+                names = {name for found in REGISTRIES for name in found.module_dict}
+                raise InputError(
+                    f"{path}.type is '{node['type']}', which is not registered. "
+                    f"{nearest(str(node['type']), names, listed=False)} List your own module in custom_imports."
+                )
+            accepted, open_ended = _parameters(reader)
+            for key in [] if open_ended else node.keys() - accepted - BUILDERS_KEYS:
+                settings.refuse_derived(f"{path}.{key}")
+                raise InputError(
+                    f"There is no setting '{path}.{key}'. {nearest(key, accepted)} "
+                    "When you change a type, _delete_=True drops the arguments of the old one."
+                )
+
+
+def _accepted(path: str, node: Mapping, cfg: Config) -> set[str]:
+    return _parameters(_reader(path, node, cfg))[0] | (BUILDERS_KEYS if "type" in node else set())
+
+
+def _reader(path: str, node: Mapping, cfg: Config) -> Any:
+    kind = node.get("type")
+    if not isinstance(kind, str):
+        return kind or READERS.get(path)
+    scope = node.get("_scope_") or cfg.get("default_scope")
+    with DefaultScope.overwrite_default_scope(scope):
+        for candidates in REGISTRIES:
+            with candidates.switch_scope_and_registry(scope) as scoped:
+                if found := scoped.get(kind):
+                    return found
+    return None
+
+
+def _parameters(reader: Any) -> tuple[set[str], bool]:
+    """The keywords that a class names, following ``**kwargs`` to its parents, and whether any will do."""
+    names: set[str] = set()
+    for owner in reader.__mro__[:-1] if inspect.isclass(reader) else ():
+        if "__init__" in vars(owner):
+            parameters = list(inspect.signature(owner.__init__).parameters.values())[1:]
+            names |= {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+            if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+                return names, False
+    return names, True

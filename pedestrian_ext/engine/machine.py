@@ -1,0 +1,54 @@
+"""Fits a run to the machine that it is on."""
+
+import ctypes
+import os
+import platform
+from pathlib import Path
+
+import torch
+
+from pedestrian_ext.errors import InputError
+from pedestrian_ext.precision import fastest_precision
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+def choose_device(wanted: str | None) -> str:
+    if wanted == "cuda" and not torch.cuda.is_available():
+        raise InputError(
+            "device is 'cuda', but PyTorch finds no GPU. Check the driver, or leave device unset."
+        )
+    return wanted or ("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def choose_precision(wanted: str | None, device: str) -> str:
+    return wanted or fastest_precision(device)
+
+
+def choose_workers(wanted: int | None, device: str) -> int:
+    """On a CPU the network needs nearly every core. A GPU needs the cores to feed it."""
+    if wanted is not None:
+        return wanted
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores //= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return max(min(cores - 1, 8), 1) if device == "cuda" else min(cores // 8, 4)
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from handing large tensors back to the kernel, only to fault them in at the next step."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, -1)
+
+
+def describe_hardware(device: str) -> dict[str, object]:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return {
+        "system": platform.platform(),
+        "cpu": names[0] if names else platform.processor(),
+        "threads": torch.get_num_threads(),
+        "gpu": torch.cuda.get_device_name() if device == "cuda" else None,
+    }

@@ -1,0 +1,94 @@
+"""A run's folder: what it holds, and the rule that nothing in it is overwritten."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from mmengine.dist import broadcast_object_list, is_main_process
+
+from pedestrian_ext.errors import InputError
+from pedestrian_ext.files import replacing
+
+RECORD, LAST, BEST, PREDICTIONS, SCORES = (
+    "run.json",
+    "last.pth",
+    "best.pth",
+    "predictions.json",
+    "scores.json",
+)
+LOCK = ".lock"
+
+
+def holds_results(folder: Path) -> bool:
+    """A run that stopped before its first checkpoint left nothing to lose."""
+    return any((folder / name).exists() for name in (LAST, BEST, PREDICTIONS, SCORES, "last_checkpoint"))
+
+
+def numbered(folder: Path) -> Iterator[Path]:
+    """The folder, then its siblings with -2, -3 and so on."""
+    return (folder.with_name(f"{folder.name}-{n}") if n > 1 else folder for n in itertools.count(1))
+
+
+@contextmanager
+def claimed(candidates: Iterator[Path], resume: bool = False) -> Iterator[Path]:
+    """Holds the first candidate that no other process is using and, unless resuming, holds no results."""
+    answer: list[Any] = [None]
+    lock = None
+    if is_main_process():
+        try:
+            answer[0], lock = _first_free(candidates, resume)
+        except InputError as error:
+            answer[0] = error
+    broadcast_object_list(answer)
+    if isinstance(answer[0], InputError):
+        raise answer[0]
+    try:
+        yield answer[0]
+    finally:
+        if lock is not None:
+            lock.release()
+
+
+def training_folders(work_dir: str | None, name: str, resume: bool) -> Iterator[Path]:
+    """The given folder. Otherwise a new one under work_dirs, or to resume, the latest one there."""
+    if work_dir is not None:
+        return iter([Path(work_dir).expanduser().absolute()])
+    first = Path("work_dirs", name).absolute()
+    if resume:
+        return iter([first, *itertools.takewhile(Path.exists, numbered(first))][-1:])
+    return numbered(first)
+
+
+def testing_folders(work_dir: str | None, checkpoint: Path) -> Iterator[Path]:
+    """The given folder if it is free, else a new one inside it or beside the checkpoint."""
+    if work_dir is None:
+        return numbered(checkpoint.absolute().parent / "test")
+    folder = Path(work_dir).expanduser().absolute()
+    return itertools.chain([] if (folder / RECORD).exists() else [folder], numbered(folder / "test"))
+
+
+def _first_free(candidates: Iterator[Path], resume: bool) -> tuple[Path, FileLock]:
+    for folder in candidates:
+        reason = "already holds a run. Add --resume to continue it, or choose another --work-dir."
+        if holds_results(folder) and not resume:
+            continue
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / LOCK, timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            reason = "is in use by another process. Wait for it, or choose another --work-dir."
+            continue
+        if resume or not holds_results(folder):  # Another process may have finished here meanwhile.
+            return folder, lock
+        lock.release()
+    raise InputError(f"{folder} {reason}")
+
+
+def write_json(path: Path, value: Any) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(value, indent=1, allow_nan=False) + "\n", encoding="utf-8")

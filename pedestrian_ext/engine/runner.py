@@ -1,0 +1,303 @@
+"""The runner that derives everything else from the top-level settings."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.config import Config
+from mmengine.dist import barrier, broadcast
+from mmengine.model import is_model_wrapper
+from mmyolo.registry import RUNNERS
+from torch import nn
+from torch.utils.data import DataLoader
+
+from pedestrian_ext.compat.runner import QuietRunner
+from pedestrian_ext.data import Dataset, open_dataset
+from pedestrian_ext.data.loading.augment import Augmentation
+from pedestrian_ext.data.loading.batches import EpochOrder, ScoringBatches, TrainBatches
+from pedestrian_ext.engine import checkpoints, machine, run_folder, settings
+from pedestrian_ext.engine.configs import write_resolved
+from pedestrian_ext.engine.console import epoch_line, say
+from pedestrian_ext.engine.ema import WeightAverage
+from pedestrian_ext.engine.loops import ScoringLoop, TrainLoop
+from pedestrian_ext.engine.record import Record, add_epoch, check_same_run, merit_of, new_record
+from pedestrian_ext.engine.run_folder import BEST, LAST, PREDICTIONS, RECORD, SCORES, write_json
+from pedestrian_ext.engine.schedule import WarmupLinearSchedule
+from pedestrian_ext.errors import InputError
+from pedestrian_ext.evaluation import (
+    Detections,
+    default_protocols,
+    format_scores,
+    score,
+    write_results,
+    write_submission,
+)
+from pedestrian_ext.evaluation.metric import PedestrianMetric, flat
+
+# Our loops do the work of these hooks without making the host wait for the GPU at every step.
+UNUSED_HOOKS = ("runtime_info", "timer", "logger", "checkpoint")
+
+
+def dataset_of(cfg: Config) -> Dataset:
+    if cfg.data_root is None:
+        raise InputError("data_root is not set. Add --cfg-options data_root=FOLDER.")
+    return open_dataset(cfg.data_root, **{key: cfg[key] for key in settings.DATASET})
+
+
+@RUNNERS.register_module()
+class PedestrianRunner(QuietRunner):
+    """Building one writes nothing. ``train`` and ``test`` check their input, and only then take a folder."""
+
+    scored_model: nn.Module
+    average: WeightAverage
+    record: Record
+
+    @classmethod
+    def from_cfg(cls, cfg: Config) -> "PedestrianRunner":
+        return cls(cfg)
+
+    def __init__(self, cfg: Config) -> None:
+        cfg = copy.deepcopy(cfg)
+        settings.check_settings(cfg)
+        self.name = Path(cfg.filename or "run").stem
+        self.dataset = dataset_of(cfg)
+        settings.set_class_count(cfg.model, self.dataset.classes)
+        self.workers = machine.choose_workers(cfg.num_workers, device := machine.choose_device(cfg.device))
+        machine.keep_freed_memory()
+        super().__init__(
+            device,
+            model=cfg.model,
+            default_hooks=dict.fromkeys(UNUSED_HOOKS),
+            custom_hooks=cfg.custom_hooks,
+            launcher=cfg.get("launcher", "none"),
+            env_cfg=cfg.env_cfg,
+            default_scope=cfg.default_scope,
+            randomness={"seed": cfg.seed},
+            cfg=cfg,
+        )
+
+    @property
+    def bare_model(self) -> nn.Module:
+        return self.model.module if is_model_wrapper(self.model) else self.model
+
+    def train(self) -> nn.Module:
+        cfg = self.cfg
+        self.dataset = self.dataset.for_training()
+        cfg.split_policy = self.dataset.split_policy  # so that a later test scores the same held-out images
+        final_loop = self._prepare_training()
+        folders = run_folder.training_folders(cfg.work_dir, self.name, cfg.resume)
+        with self._working_in(folders, cfg.resume, "train.log") as folder:
+            self._restore(folder)
+            if self.rank == 0:
+                write_resolved(cfg, folder)
+                (folder / PREDICTIONS).unlink(missing_ok=True)  # A lengthened run may find a better epoch.
+                write_json(folder / RECORD, self.record)
+            self._introduce()
+            self.train_loop.run()
+            barrier()
+            self.scored_model.load_state_dict(checkpoints.read_checkpoint(folder / BEST)["state_dict"])
+            say(f"best.pth is epoch {self.record['best']['epoch']}, chosen on val by {cfg.best_by}.")
+            metrics = self._score(final_loop, self.dataset.test_split_name, folder)
+            self.record.update(status="finished", metrics=metrics)
+            if self.rank == 0:
+                write_json(folder / RECORD, self.record)
+        return self.scored_model
+
+    def test(self, split: str | None = None) -> dict[str, float]:
+        """Scores the checkpoint ``load_from``, by default on the test split if it has labels, else on val."""
+        path = Path(self.cfg.load_from).expanduser()
+        checkpoint = checkpoints.read_checkpoint(path)
+        checkpoints.check_classes(checkpoint["meta"], self.dataset.classes, path)
+        self.scored_model = self.bare_model
+        checkpoints.load_exactly(self.scored_model, checkpoint["state_dict"], path)
+        split = split or self.dataset.test_split_name
+        loop = self._test_loop = self._scoring_loop(split, "test")
+        with self._working_in(
+            run_folder.testing_folders(self.cfg.work_dir, path), False, "test.log"
+        ) as folder:
+            metrics = self._score(loop, split, folder)
+            if self.rank == 0:
+                report = {"checkpoint": str(path.absolute()), "img_size": self.cfg.img_size, "split": split}
+                write_json(
+                    folder / SCORES, {**report, "dataset": self.dataset.describe(), "metrics": metrics}
+                )
+        return flat(metrics)
+
+    def end_epoch(self, entry: dict[str, Any]) -> None:
+        """Records an epoch. Writing last.pth commits it; best.pth and run.json can be rebuilt from that."""
+        if not all(torch.isfinite(tensor).all() for tensor in self.scored_model.state_dict().values()):
+            raise InputError(
+                f"The weights stopped being finite in epoch {self.epoch}, and were not saved. "
+                "Lower optim_wrapper.optimizer.lr."
+            )
+        merit = merit_of(entry["val"], self.cfg.best_by) if "val" in entry else None
+        is_best = add_epoch(self.record, entry, merit)
+        if self.rank == 0:
+            training = {
+                "weights": self.bare_model.state_dict(),
+                "optimizer": self.optim_wrapper.state_dict(),
+                "schedulers": [scheduler.state_dict() for scheduler in self.param_schedulers or ()],
+                "average_steps": self.average.steps,
+                "record": self.record,
+            }
+            self._save(LAST, training=training)
+            if is_best:
+                self._save(BEST)
+            write_json(Path(self.work_dir, RECORD), self.record)
+            scalars = {f"train/{key}": value for key, value in entry.items() if key not in ("epoch", "val")}
+            self.visualizer.add_scalars({**scalars, **entry.get("val", {})}, step=self.epoch)
+        say(epoch_line(entry, self.max_epochs, is_best))
+
+    def share_statistics(self) -> None:
+        """Each process gathers its own BatchNorm statistics. All must score the ones that are saved."""
+        for buffer in self.scored_model.buffers():
+            broadcast(buffer)
+
+    def _prepare_training(self) -> ScoringLoop:
+        """Builds and checks all that training needs, and returns the loop that will score the result."""
+        cfg, augmentation = self.cfg, Augmentation(**self.cfg.augment)
+        annotations = self.dataset.split("train")
+        if annotations.ignored.all():
+            raise InputError(
+                f"The training split of {self.dataset.root} has no box of {', '.join(self.dataset.classes)}."
+            )
+        batches = TrainBatches(annotations, cfg.img_size, augmentation, cfg.epochs, cfg.seed)
+        order = EpochOrder(len(batches), cfg.batch_size, cfg.seed, self.rank, self.world_size)
+        self._train_loop = TrainLoop(
+            self, self._loader(batches, order), cfg.epochs, val_interval=cfg.val_interval
+        )
+        self._val_loop = self._scoring_loop("val", "val")
+        final_loop = self._test_loop = self._scoring_loop(self.dataset.test_split_name, "test")
+        # Scoring nothing now shows a protocol or a best_by that could fail only after the first epoch.
+        nothing = Detections(np.empty(0, int), np.empty((0, 4)), np.empty(0), np.empty(0, int))
+        score(final_loop.metric.annotations, nothing, final_loop.metric.protocols)
+        merit_of(
+            flat(score(self._val_loop.metric.annotations, nothing, self._val_loop.metric.protocols)),
+            cfg.best_by,
+        )
+
+        precision = machine.choose_precision(cfg.precision, self.device)
+        self.optim_wrapper = self.build_optim_wrapper(copy.deepcopy(cfg.optim_wrapper))
+        self.optim_wrapper.configure(cfg.batch_size * self.world_size, precision)
+        if cfg.get("param_scheduler"):
+            self.param_schedulers = self.build_param_scheduler(cfg.param_scheduler)
+        if cfg.schedule is not None:
+            self.register_hook(WarmupLinearSchedule(**cfg.schedule), "HIGH")
+        self._init_model_weights()
+        how = {
+            "device": self.device,
+            "precision": precision,
+            "processes": self.world_size,
+            "workers": self.workers,
+        }
+        self.record = new_record(self.name, cfg, self.dataset, self.bare_model, how)
+        return final_loop
+
+    def _restore(self, folder: Path) -> None:
+        """Continues from last.pth if there is one. Only otherwise does ``load_from`` apply."""
+        resuming = run_folder.holds_results(folder)
+        if self.cfg.load_from and not resuming:
+            say(checkpoints.load_what_fits(self.bare_model, Path(self.cfg.load_from).expanduser()))
+        self.average = WeightAverage(self.bare_model, **self.cfg.ema)
+        self.scored_model = self.average.model
+        if not resuming:
+            return
+        checkpoint = checkpoints.read_checkpoint(folder / LAST)
+        if "training" not in checkpoint:
+            raise InputError(
+                f"{folder / LAST} holds weights alone, so training cannot resume. Use load_from."
+            )
+        training = checkpoint["training"]
+        check_same_run(training["record"], self.record)
+        checkpoints.load_exactly(self.scored_model, checkpoint["state_dict"], folder / LAST)
+        self.bare_model.load_state_dict(training["weights"])
+        self.optim_wrapper.load_state_dict(training["optimizer"])
+        for scheduler, state in zip(self.param_schedulers or (), training["schedulers"], strict=True):
+            scheduler.load_state_dict(state)
+        self.average.steps = training["average_steps"]
+        self.train_loop.continue_after(checkpoint["meta"]["epoch"])
+        self.record.update({key: training["record"][key] for key in ("timings", "history", "best")})
+        self.cfg.load_from = self.record["settings"]["load_from"] = training["record"]["settings"][
+            "load_from"
+        ]
+        best = self.record["best"]
+        if best and best["epoch"] == self.epoch and self.rank == 0:
+            self._save(BEST)
+        elif best and best["epoch"] != self.epoch:
+            checkpoints.read_checkpoint(folder / BEST)  # The end of the run needs it, so fail now.
+        say(f"Resuming after epoch {self.epoch}.")
+
+    def _save(self, name: str, **others: Any) -> None:
+        meta = {
+            "config": self.record["settings"],
+            "dataset_meta": {"classes": self.dataset.classes},
+            "epoch": self.epoch,
+            "iter": self.iter,
+            "val": self.record["history"][-1].get("val"),
+        }
+        checkpoints.write_checkpoint(Path(self.work_dir, name), self.scored_model, meta, **others)
+
+    def _introduce(self) -> None:
+        record, splits = self.record, self.record["dataset"]["splits"]
+        counts = ", ".join(f"{splits[name]['images']} {name}" for name in splits)
+        say(
+            f"{self.name}: {record['parameters']:,} parameters, {record['gflops']:.2f} GFLOPs at "
+            f"{self.cfg.img_size} px, training in {record['hardware']['precision']} on {self.device}"
+        )
+        say(f"{self.dataset.root}: {counts} images of {', '.join(self.dataset.classes)}")
+
+    def _score(self, loop: ScoringLoop, split: str, folder: Path) -> dict[str, Any]:
+        loop.run()
+        metric = loop.metric
+        assert metric.detections is not None
+        if self.rank == 0:
+            write_results(folder / PREDICTIONS, metric.annotations, metric.detections)
+            if self.dataset.format == "widerperson" and not metric.annotations.labelled:
+                write_submission(folder / "submission", metric.annotations, metric.detections)
+        say(
+            f"Scores on {split}:\n{format_scores(metric.scores)}"
+            if metric.scores
+            else f"The split '{split}' has no labels, so it has no score."
+        )
+        for protocol, scores in metric.scores.items():
+            for note in scores.get("notes", ()):
+                say(f"Note on {protocol}: {note}")
+        say(f"Written to {folder}")
+        return metric.scores
+
+    @contextmanager
+    def _working_in(self, folders: Iterator[Path], resume: bool, log: str) -> Iterator[Path]:
+        with (
+            run_folder.claimed(folders, resume) as folder,
+            self.writing_to(folder, log, self.cfg.vis_backends),
+        ):
+            for note in self.dataset.notes:
+                say(f"Note: {note}")
+            self.call_hook("before_run")
+            yield folder
+            self.call_hook("after_run")
+
+    def _scoring_loop(self, split: str, stage: str) -> ScoringLoop:
+        batches = ScoringBatches(self.dataset.split(split), self.cfg.img_size)
+        protocols = self.cfg.protocols or default_protocols(self.dataset.protocol)
+        metric = PedestrianMetric(annotations=batches.annotations, protocols=protocols)
+        loader = self._loader(batches, batches.order(self.cfg.batch_size, self.rank, self.world_size))
+        return ScoringLoop(self, loader, metric, stage)
+
+    def _loader(self, batches: TrainBatches | ScoringBatches, order: Any) -> DataLoader:
+        # Scoring only copies cached pixels, which is not worth a process.
+        workers = self.workers if isinstance(batches, TrainBatches) else 0
+        return DataLoader(
+            batches,
+            batch_size=None,
+            sampler=order,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            pin_memory=self.device == "cuda",
+            multiprocessing_context=self.start_method if workers else None,
+            generator=torch.Generator(),  # Else starting the workers would draw from the model's generator.
+        )

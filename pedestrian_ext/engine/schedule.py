@@ -1,0 +1,46 @@
+"""The recipe's learning rate, momentum and gradient summing, as functions of the step alone."""
+
+from dataclasses import dataclass
+
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+from pedestrian_ext.engine.optimiser import BIASES
+
+
+@dataclass
+class WarmupLinearSchedule(Hook):
+    """Warms up batch by batch to the configured rate, then lowers it linearly, epoch by epoch.
+
+    Warm-up takes no more than a third of the run, and the decay starts where it ends, so that a short run
+    reaches its rate too.
+    """
+
+    warmup_epochs: float = 3
+    min_warmup_batches: int = 100
+    warmup_momentum: float = 0.8
+    warmup_bias_lr: float = 0.1
+    final_lr_factor: float = 0.01
+
+    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: object = None) -> None:
+        wrapper, batches = runner.optim_wrapper, runner.max_iters // runner.max_epochs
+        wanted = (
+            max(round(self.warmup_epochs * batches), self.min_warmup_batches) if self.warmup_epochs else 0
+        )
+        warmup = min(wanted, runner.max_iters // 3)
+        warmth = min(runner.iter / warmup, 1) if warmup else 1
+        peak_epoch = warmup // batches
+        decay = max(runner.epoch - peak_epoch, 0) / (runner.max_epochs - peak_epoch)
+
+        def warmed(start: float, end: float) -> float:
+            return start + (end - start) * warmth
+
+        for index, group in enumerate(wrapper.optimizer.param_groups):
+            rate = group.setdefault("initial_lr", group["lr"]) * (1 - decay * (1 - self.final_lr_factor))
+            is_bias = index == BIASES and len(wrapper.optimizer.param_groups) == BIASES + 1
+            # A rate of 0.1 suits SGD, and would wreck the biases under Adam.
+            group["lr"] = warmed(self.warmup_bias_lr if is_bias and "momentum" in group else 0, rate)
+            if "momentum" in group:
+                momentum = group.setdefault("initial_momentum", group["momentum"])
+                group["momentum"] = warmed(min(self.warmup_momentum, momentum), momentum)
+        wrapper.count = round(warmed(1, wrapper.full_count))

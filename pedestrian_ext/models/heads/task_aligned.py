@@ -1,0 +1,169 @@
+"""The head that every YOLOv8-like model shares: its loss and its detections."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+import torch.nn.functional as F
+from mmcv.ops import batched_nms
+from mmdet.structures import DetDataSample
+from mmengine.dist import get_world_size
+from mmengine.structures import InstanceData
+from mmyolo.models.task_modules import BatchTaskAlignedAssigner
+from mmyolo.registry import MODELS, TASK_UTILS
+from torch import Tensor, nn
+
+from pedestrian_ext.data.annotations import ANY_CLASS
+from pedestrian_ext.models.heads.assigner import Assignment, Targets, TaskAlignedAssigner
+from pedestrian_ext.models.heads.branches import expected_sides
+from pedestrian_ext.models.heads.grid import Grid
+from pedestrian_ext.precision import full_precision
+
+
+@dataclass
+class TestConfig:
+    """Which detections to keep. The names are MMYOLO's."""
+
+    score_thr: float = 0.001
+    nms_pre: int = 30000
+    nms: dict = field(default_factory=lambda: {"type": "nms", "iou_threshold": 0.7})
+    max_per_img: int = 1000
+    multi_label: bool = True
+
+
+@MODELS.register_module()
+class TaskAlignedHead(nn.Module):
+    """YOLOv8's loss, with ignore regions, at a cost that hardly grows with the crowd.
+
+    A batch is ``dict(bboxes_labels=..., ignored_labels=...)``. Both have MMYOLO's rows of image, label and
+    xyxy box, and the second may be absent. A cell inside an ignore region of a class has no loss for that
+    class, unless it is assigned to a target.
+    """
+
+    def __init__(
+        self,
+        head_module: dict,
+        loss_bbox: dict | None = None,
+        box_weight: float = 7.5,
+        cls_weight: float = 0.5,
+        dfl_weight: float = 1.5,
+        train_cfg: dict | None = None,
+        test_cfg: dict | None = None,
+    ) -> None:
+        super().__init__()
+        self.head_module = MODELS.build(head_module)
+        self.num_classes = self.head_module.num_classes
+        # The weight is the head's, so that it outlasts a switch of the loss.
+        self.loss_bbox = MODELS.build(
+            {"type": "CompleteIoULoss", "loss_weight": box_weight, **(loss_bbox or {})}
+        )
+        self.cls_weight, self.dfl_weight = cls_weight, dfl_weight
+        assigner = TASK_UTILS.build(train_cfg["assigner"]) if train_cfg else TaskAlignedAssigner()
+        if isinstance(assigner, BatchTaskAlignedAssigner) and assigner.use_ciou:  # as in a stock config
+            assigner = TaskAlignedAssigner(assigner.topk, assigner.alpha, assigner.beta, assigner.eps)
+        self.assigner = assigner
+        self.test_cfg = TestConfig(**(test_cfg or {}))
+        self._grid: Grid | None = None
+
+    def forward(self, levels: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Class logits (batch, cells, classes) and box distributions (batch, cells, 4, bins)."""
+        classes, distributions = self.head_module.logits(levels)
+        return torch.cat([x.flatten(2).mT for x in classes], 1), torch.cat(distributions, 1)
+
+    def grid(self, levels: Sequence[Tensor]) -> Grid:
+        shapes, device = [tuple(x.shape[2:]) for x in levels], levels[0].device
+        if self._grid is None or self._grid.shapes != shapes or self._grid.centres.device != device:
+            self._grid = Grid(shapes, self.head_module.featmap_strides, device)
+        return self._grid
+
+    def loss(self, levels: Sequence[Tensor], batch: dict) -> dict[str, Tensor]:
+        logits, distributions = self(levels)
+        with full_precision(logits):
+            return self.loss_of(logits, distributions, self.grid(levels), batch)
+
+    def loss_of(self, logits: Tensor, distributions: Tensor, grid: Grid, batch: dict) -> dict[str, Tensor]:
+        images = len(logits)
+        logits, distributions = logits.flatten(0, 1).float(), distributions.flatten(0, 1)
+        targets = _targets(batch["bboxes_labels"])
+        positives: Assignment = self.assigner(logits.detach(), distributions.detach(), grid, targets)
+        cells, scores = positives.cells, positives.scores
+
+        aim = torch.zeros_like(logits)
+        aim[cells, targets.labels[positives.targets]] = scores
+        counted = None
+        if len(batch.get("ignored_labels", ())):
+            counted = ~self._ignored(_targets(batch["ignored_labels"]), grid, images)
+            counted[cells] = True
+        loss_cls = F.binary_cross_entropy_with_logits(logits, aim, counted, reduction="sum")
+
+        sides, boxes = distributions.index_select(0, cells).float(), targets.boxes[positives.targets]
+        centres, strides = grid.centres[cells % len(grid)], grid.strides[cells % len(grid)]
+        predicted = grid.boxes(cells, expected_sides(sides))
+        loss_bbox = self.loss_bbox(predicted / strides, boxes / strides, scores, reduction_override="sum")
+        distances = torch.cat([centres - boxes[:, :2], boxes[:, 2:] - centres], 1) / strides
+        loss_dfl = (_distribution_focal_loss(sides, distances).mean(1) * scores).sum()
+
+        # Summed over the images of all processes, as the recipe's learning rate assumes.
+        scale = images * get_world_size() / scores.sum().clamp(min=1)
+        assigned = torch.zeros_like(targets.labels, dtype=torch.bool).index_fill_(0, positives.targets, True)
+        return {
+            "loss_cls": self.cls_weight * loss_cls * scale,
+            "loss_bbox": loss_bbox * scale,
+            "loss_dfl": self.dfl_weight * loss_dfl * scale,
+            "unassigned": (~assigned).sum() / max(len(assigned), 1),
+        }
+
+    def _ignored(self, regions: Targets, grid: Grid, images: int) -> Tensor:
+        """(cells of the batch, classes): whether a cell is inside a region of that class or of any class."""
+        planes = self.num_classes + 1
+        plane = regions.images * planes + (regions.labels - ANY_CLASS)
+        inside = grid.covered(grid.windows(regions.boxes), plane, images * planes).view(images, planes, -1)
+        return (inside[:, 1:] | inside[:, :1]).mT.flatten(0, 1)
+
+    def predict(
+        self, levels: Sequence[Tensor], samples: Sequence[DetDataSample], rescale: bool = True
+    ) -> list[InstanceData]:
+        grid = self.grid(levels)
+        results = []
+        for logits, distributions, sample in zip(*self(levels), samples, strict=True):
+            with full_precision(logits):
+                found = self._detect(logits.float().sigmoid(), distributions, grid)
+            if rescale:
+                found.bboxes = _in_original_pixels(found.bboxes, sample.metainfo)
+            results.append(found)
+        return results
+
+    def _detect(self, scores: Tensor, distributions: Tensor, grid: Grid) -> InstanceData:
+        cfg = self.test_cfg
+        passed = scores > cfg.score_thr
+        if not cfg.multi_label:
+            passed &= scores == scores.amax(1, keepdim=True)
+        cells, labels = passed.nonzero().T
+        scores, order = scores[cells, labels].topk(min(cfg.nms_pre, len(cells)))
+        cells, labels = cells[order], labels[order]
+        boxes = grid.boxes(cells, expected_sides(distributions[cells]))
+        if len(cells):
+            detections, kept = batched_nms(boxes, scores, labels, cfg.nms)
+            boxes, scores, labels = detections[:, :4], detections[:, 4], labels[kept]
+        return InstanceData(bboxes=boxes, scores=scores, labels=labels)[: cfg.max_per_img]
+
+
+def _targets(rows: Tensor) -> Targets:
+    return Targets(rows[:, 0].long(), rows[:, 1].long(), rows[:, 2:].float())
+
+
+def _distribution_focal_loss(distributions: Tensor, distances: Tensor) -> Tensor:
+    """Cross-entropy with the two bins on either side of each distance (Li et al., 2020)."""
+    distances = distances.clamp(0, distributions.shape[-1] - 1.01).unsqueeze(-1)
+    below = distances.long()
+    log_shares = distributions.log_softmax(-1)
+    return -log_shares.gather(-1, below).lerp(log_shares.gather(-1, below + 1), distances - below).squeeze(-1)
+
+
+def _in_original_pixels(boxes: Tensor, meta: dict) -> Tensor:
+    top, _, left, _ = meta.get("pad_param", (0, 0, 0, 0))
+    height, width = meta["ori_shape"][:2]
+    shift, scale, limit = boxes.new_tensor(
+        [(left, top), tuple(meta["scale_factor"]), (width, height)]
+    ).repeat(1, 2)
+    return ((boxes - shift) / scale).clamp(min=0).minimum(limit)

@@ -1,0 +1,49 @@
+"""The convolution, BatchNorm and SiLU unit that every network here is made of."""
+
+import torch
+import torch.nn.functional as F
+from mmcv.cnn import build_activation_layer, build_norm_layer
+from torch import Tensor, nn
+
+
+def batch_norm(channels: int) -> nn.BatchNorm2d:
+    return nn.BatchNorm2d(channels, eps=0.001, momentum=0.03)
+
+
+class Conv(nn.Module):
+    """A bias-free convolution, BatchNorm and SiLU, with the weight names of mmcv's ``ConvModule``."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int = 3,
+        stride: int = 1,
+        groups: int = 1,
+        padding: int | None = None,
+        linear: bool = False,
+    ) -> None:
+        super().__init__()
+        padding = kernel_size // 2 if padding is None else padding
+        self.conv = nn.Conv2d(in_channels, out_channels, kernel_size, stride, padding, 1, groups, bias=False)
+        self.bn: nn.Module = batch_norm(out_channels)
+        self.act: nn.Module = nn.Identity() if linear else nn.SiLU()
+
+    def forward(self, x: Tensor) -> Tensor:
+        conv, bn = self.conv, self.bn
+        if bn.training or torch.is_grad_enabled() or not isinstance(bn, nn.BatchNorm2d):
+            return self.act(bn(conv(x)))
+        # Folding costs a pass over the weights and saves one over the much larger map.
+        assert bn.running_mean is not None and bn.running_var is not None
+        scale = bn.weight * torch.rsqrt(bn.running_var + bn.eps)
+        weight, bias = conv.weight * scale.view(-1, 1, 1, 1), bn.bias - bn.running_mean * scale
+        return self.act(F.conv2d(x, weight, bias, conv.stride, conv.padding, groups=conv.groups))
+
+
+def restyle(network: nn.Module, norm_cfg: dict | None, act_cfg: dict | None) -> None:
+    """Gives every ``Conv`` in a network the norm and activation of an MMYOLO config."""
+    for unit in [module for module in network.modules() if isinstance(module, Conv)]:
+        if norm_cfg is not None:
+            unit.bn = build_norm_layer(norm_cfg, unit.conv.out_channels)[1]
+        if act_cfg is not None and not isinstance(unit.act, nn.Identity):
+            unit.act = build_activation_layer(act_cfg)
