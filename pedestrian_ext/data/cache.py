@@ -62,6 +62,6 @@ def per_file(
     stale = present & ((table[rows, :3] != stamps).any(axis=1) | ~table[rows, 3:].any(axis=1))
     if stale.any():
         table[rows[stale], :3] = stamps[stale]
-        table[rows[stale], 3:] = measure([root / names[i] for i in np.flatnonzero(stale)])
+        table[rows[stale], 3:] = measure([root / names[i] for i in np.flatnonzero(stale).tolist()])
         save(kind, key, {"names": np.array(list(index)), "table": table})
     return table[rows, 3:] * present[:, None]

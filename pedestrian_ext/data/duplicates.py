@@ -19,7 +19,7 @@ from pedestrian_ext.errors import InputError
 
 _SIDE, _BAND = 64, 16
 BITS = _BAND * _BAND
-NEAR = 30  # differing bits, at most
+NEAR = 40  # differing bits, at most: saving again changes about 4, another picture about half
 _BLOCK = 1024
 _COSINES = np.cos(np.pi / _SIDE * np.outer(np.arange(1, _BAND + 1), np.arange(_SIDE) + 0.5))
 

@@ -75,7 +75,7 @@ def image_problems(annotations: Annotations) -> list[Problem]:
     """Images that are missing, have an unreadable header, or differ in size from their annotations."""
     real = image_sizes(annotations.image_root, annotations.file_names.tolist())
     problems = []
-    for image in np.flatnonzero((real != annotations.sizes).any(axis=1) | ~real.all(axis=1)):
+    for image in np.flatnonzero((real != annotations.sizes).any(axis=1) | ~real.all(axis=1)).tolist():
         path = annotations.path(image)
         try:
             width, height = image_size(path)

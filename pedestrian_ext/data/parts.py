@@ -92,7 +92,7 @@ def _with_sizes(part: Part, normalised: bool) -> Part:
     held = replace(held, sizes=sizes)
     if normalised:
         held = _in_pixels(held)
-        for image in np.flatnonzero(~sizes.all(axis=1)):
+        for image in np.flatnonzero(~sizes.all(axis=1)).tolist():
             message = (
                 f"{held.path(image)} is missing or unreadable, and its labels need its size. Restore it."
             )
@@ -104,7 +104,7 @@ def _in_pixels(held: Annotations) -> Annotations:
     assert held.areas is not None and held.mask_spans is not None
     scales = held.sizes[held.owners]
     text, spans = bytearray(), np.zeros_like(held.mask_spans)
-    for row in np.flatnonzero(held.mask_spans[:, 1] > held.mask_spans[:, 0]):
+    for row in np.flatnonzero(held.mask_spans[:, 1] > held.mask_spans[:, 0]).tolist():
         polygons = [(np.reshape(points, (-1, 2)) * scales[row]).ravel() for points in held.segmentation(row)]
         start = len(text)
         text += json.dumps([polygon.round(2).tolist() for polygon in polygons]).encode()

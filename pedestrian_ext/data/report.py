@@ -63,7 +63,7 @@ def _spread(values: NDArray) -> dict[str, float] | None:
 def _damaged_images(split: Annotations, hashes: NDArray[np.int64]) -> Iterator[Problem]:
     """Images whose header is sound, but not the rest."""
     has_header = image_sizes(split.image_root, split.file_names.tolist()).all(axis=1)
-    for image in np.flatnonzero(has_header & ~hashes.any(axis=1)):
+    for image in np.flatnonzero(has_header & ~hashes.any(axis=1)).tolist():
         try:
             read_image(split.path(image))
         except InputError as error:
@@ -82,7 +82,7 @@ def _odd_boxes(split: Annotations) -> Iterator[Problem]:
         ("box-outside-image", outside, "lies wholly outside the image"),
         ("repeated-box", repeated & sizes.all(axis=1), "is given twice"),
     ):
-        for row in np.flatnonzero(rows & ~split.ignored):
+        for row in np.flatnonzero(rows & ~split.ignored).tolist():
             box = split.boxes[row].round(1).tolist()
             yield Problem(kind, f"{split.path(owners[row])}: the box {box} {fault}.", blocks=False)
 
@@ -99,7 +99,7 @@ def as_text(report: Mapping[str, Any]) -> str:
         if split["boxes"]:
             per_image, heights = split["boxes_per_image"], split["heights"]
             lines += [
-                "  " + ", ".join(f"{label} {n:,}" for label, n in split["boxes_per_class"].items() if n),
+                "  " + ", ".join(f"{label}: {n:,}" for label, n in split["boxes_per_class"].items() if n),
                 f"  per image: mean {per_image['mean']:g}, most {per_image['max']:g}, "
                 f"none in {split['images_without_boxes']:,}",
                 f"  height in pixels: median {heights['median']:g}, "

@@ -6,7 +6,7 @@ from functools import partial
 
 from pedestrian_ext.data.formats.layout import Layout, Rows, by_split
 from pedestrian_ext.data.formats.text import lines, numbers
-from pedestrian_ext.data.formats.tree import Tree
+from pedestrian_ext.data.formats.tree import Tree, by_folder
 from pedestrian_ext.data.formats.voc import from_inclusive
 from pedestrian_ext.errors import InputError
 
@@ -18,7 +18,7 @@ _MOST_LISTS = 20  # A folder of more text files than this has one for each image
 
 
 def find(tree: Tree) -> Layout | None:
-    folders = tree.by_folder(tree.candidates(".txt")).values()
+    folders = by_folder(tree.candidates(".txt")).values()
     files = [name for names in folders if len(names) <= _MOST_LISTS for name in names]
     files = [name for name in files if _SAMPLE.search(tree.head(name))]
     if not files:

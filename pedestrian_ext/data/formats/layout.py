@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pedestrian_ext.data.annotations import ANY_CLASS, Annotations
-from pedestrian_ext.data.formats.tree import UNSPLIT, split_of
+from pedestrian_ext.data.formats.tree import UNSPLIT, grouped, split_of
 from pedestrian_ext.data.images import MAX_PIXELS
 from pedestrian_ext.data.problems import Problem
 from pedestrian_ext.data.splits import stem
@@ -166,9 +166,7 @@ def by_split(names: Iterable[str], notes: list[str], by_folder: bool = False) ->
 
     With ``by_folder``, a file's own name does not count, being that of an image.
     """
-    parts: dict[str, list[str]] = {}
-    for name in names:
-        parts.setdefault(split_of(posixpath.dirname(name) if by_folder else name), []).append(name)
+    parts = grouped(names, lambda name: split_of(posixpath.dirname(name) if by_folder else name))
     if UNSPLIT in parts and "train" not in parts and len(parts) > 1:
         parts["train"] = parts.pop(UNSPLIT)
         notes.append(f"What names no split, such as {parts['train'][0]}, is the training data.")

@@ -75,6 +75,8 @@ def _add_sequence(rows: Rows, tree: Tree, sequence: _Sequence, alone: bool) -> N
     info = _read_info(tree.root / sequence.info) if sequence.info else {}
     width, height, length = (whole(info.get(k, 0), place, k) for k in ("imwidth", "imheight", "seqlength"))
     table = list(number_rows(tree.root / sequence.labels)) if sequence.labels else []
+    if sequence.labels and not table:
+        raise InputError(f"{tree.root / sequence.labels} is empty. Restore it, or move the sequence away.")
     labelled = [whole(values[0], where, "frame") for where, values in table]
     if max([length, *labelled]) > MAX_FRAMES:
         raise InputError(
@@ -123,9 +125,9 @@ def _add_box(rows: Rows, image: int, where: str, values: list[float], own_classe
 
 
 def _frames_in(tree: Tree, folder: str, by_position: bool) -> dict[int, str]:
-    names = [name for name in tree.images if name.startswith(folder)]
+    names = tree.images_by_folder.get(folder.rstrip("/"), [])
     if not names and tree.images_elsewhere and folder.count("/") == 1:
-        names = [name for name in tree.images if "/" not in name]
+        names = tree.images_by_folder.get("", [])
     if by_position or not all(stem(name).isdecimal() for name in names):
         return dict(enumerate(names, 1))
     return {int(stem(name)): name for name in names}
@@ -137,4 +139,4 @@ def _read_info(path: Path) -> dict[str, str]:
         parser.read_string(read_text(path), str(path))
     except configparser.Error as error:
         raise InputError(f"{path} cannot be read: {' '.join(str(error).split())}. Correct it.") from None
-    return {key: value for section in parser.values() for key, value in section.items()}
+    return {key: value.strip('"') for section in parser.values() for key, value in section.items()}

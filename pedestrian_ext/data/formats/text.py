@@ -33,6 +33,7 @@ def lines(path: Path) -> Iterator[tuple[str, str]]:
 def number_rows(path: Path) -> Iterator[tuple[str, list[float]]]:
     """Each line's numbers, which spaces, commas or semicolons separate."""
     for where, line in lines(path):
+        line = line.replace('"', "")
         if "," not in line and ";" not in line:
             yield where, numbers(line.split(), where)
         elif "," in line and re.search(r";|\d\s+[-\d]", line):
@@ -47,8 +48,16 @@ def numbers(fields: Sequence[Any], where: str) -> list[float]:
         if math.isfinite(sum(values)):
             return values
     except (TypeError, ValueError, OverflowError):
-        pass
-    raise InputError(f"{where}: expected finite numbers, found {str(fields)[:80]}. Correct or remove it.")
+        pass  # The slower search below finds the value to name.
+    culprit = next((field for field in fields if not _is_finite(field)), fields)
+    raise InputError(f"{where}: expected a finite number, found {repr(culprit)[:60]}. Correct or remove it.")
+
+
+def _is_finite(field: Any) -> bool:
+    try:
+        return math.isfinite(float(field))
+    except (TypeError, ValueError, OverflowError):
+        return False
 
 
 def whole(value: Any, where: str, what: str) -> int:

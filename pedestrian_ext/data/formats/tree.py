@@ -4,7 +4,6 @@ import itertools
 import os
 import posixpath
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Set
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -21,6 +20,7 @@ _SPLIT_WORDS = {
     **dict.fromkeys(["test", "testing"], "test"),
 }
 _LABEL_FOLDERS = ("annotations", "annotation", "gt", "labels")
+_IMAGE_FOLDERS = {"labels": "images", "Annotations": "JPEGImages"}
 _LABEL_SUFFIXES = (".json", ".odgt", ".txt", ".xml", ".mat", ".ini", ".yaml", ".yml", ".names", ".labels")
 
 
@@ -36,6 +36,17 @@ def split_of(name: str) -> str:
 
 def is_split_list(name: str) -> bool:
     return stem(name).lower() in _SPLIT_WORDS
+
+
+def grouped(names: Iterable[str], key: Callable[[str], str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(key(name), []).append(name)
+    return groups
+
+
+def by_folder(names: Iterable[str]) -> dict[str, list[str]]:
+    return grouped(names, lambda name: name.rpartition("/")[0])
 
 
 def _walk(root: Path, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator[str]:
@@ -95,17 +106,10 @@ class Tree:
         with (self.root / name).open("rb") as file:
             return file.read(size)
 
-    @staticmethod
-    def by_folder(names: Iterable[str]) -> dict[str, list[str]]:
-        folders = defaultdict(list)
-        for name in names:
-            folders[name.rpartition("/")[0]].append(name)
-        return folders
-
     def in_folders_where(self, names: Iterable[str], recognise: Callable[[bytes], object]) -> list[str]:
         """All of the files in each folder that has a recognised one, so that a damaged file is not missed."""
         found = []
-        for members in self.by_folder(names).values():
+        for members in by_folder(names).values():
             heads = filter(None, (self.head(name).strip() for name in members))
             if any(map(recognise, itertools.islice(heads, 5))):
                 found += members
@@ -117,17 +121,24 @@ class Tree:
         return [name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
 
     @cached_property
+    def images_by_folder(self) -> dict[str, list[str]]:
+        return by_folder(self.images)
+
+    @cached_property
     def _images_by_stem(self) -> dict[str, list[str]]:
-        index = defaultdict(list)
-        for name in self.images:
-            index[stem(name).lower()].append(name)
-        return dict(index)
+        return grouped(self.images, lambda name: stem(name).lower())
+
+    @cached_property
+    def _images_by_place(self) -> dict[str, list[str]]:
+        return grouped(self.images, lambda name: posixpath.splitext(name)[0])
 
     def find_image(self, name: str, near: str) -> str | None:
         """The image with the stem of ``name``; of several, the one whose path is most like both arguments."""
         found = self._images_by_stem.get(stem(name).lower(), [])
         if len(found) <= 1:
             return found[0] if found else None
+        if "/" in name and name in found:
+            return name
         hints = {*words(posixpath.dirname(name)), *words(near)}
 
         def likeness(image: str) -> tuple[object, ...]:
@@ -150,11 +161,25 @@ class Tree:
             )
         return first
 
-    def image_for_label(self, name: str, label_file: str) -> str | None:
-        """``find_image`` for a file that labels one image. A namesake in another split is another image."""
-        image = self.find_image(name, label_file)
-        splits = {split_of(posixpath.dirname(path)) for path in (image or "", label_file)}
-        return image if len(splits - {UNSPLIT}) < 2 else None
+    def image_for_label(self, label_file: str, stated: str = "") -> str:
+        """The image of a file that labels just one, or else the place where it is missing.
+
+        People rename an image and its label file together, so a ``stated`` name is only the last resort.
+        """
+        own = posixpath.splitext(label_file)[0]
+        usual = re.sub(
+            r"(^|.*/)(labels|Annotations)/", lambda m: f"{m[1]}{_IMAGE_FOLDERS[m[2]]}/", own, count=1
+        )
+        for place in (usual, own):
+            if found := self._images_by_place.get(place):
+                return next((name for name in found if posixpath.basename(name) == stated), found[0])
+        for name in (own if own.lower().endswith(IMAGE_SUFFIXES) else f"{own}.jpg", stated):
+            image = self.find_image(name, label_file)
+            # A namesake in another split is another image.
+            splits = {split_of(posixpath.dirname(path)) for path in (image or "", label_file)}
+            if image and len(splits - {UNSPLIT}) < 2:
+                return image
+        return usual + (posixpath.splitext(stated)[1] or ".jpg")
 
     def image_named(self, name: str, near: str, usual_folder: str) -> str:
         """``find_image``, or else the place where the image is missing."""
@@ -163,7 +188,7 @@ class Tree:
 
     def images_beside(self, names: Set[str]) -> list[str]:
         """The other images in the folders of these."""
-        folders = self.by_folder(names)
+        folders = by_folder(names)
         return [name for name in self.images if name not in names and name.rpartition("/")[0] in folders]
 
     @cached_property

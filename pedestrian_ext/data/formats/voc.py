@@ -10,7 +10,7 @@ from xml.parsers import expat
 
 from pedestrian_ext.data.formats.layout import Layout, Rows, by_split
 from pedestrian_ext.data.formats.text import flag, lines, numbers, whole
-from pedestrian_ext.data.formats.tree import Tree, is_split_list, split_of
+from pedestrian_ext.data.formats.tree import Tree, grouped, is_split_list, split_of
 from pedestrian_ext.data.problems import Problem
 from pedestrian_ext.data.splits import stem
 from pedestrian_ext.errors import InputError
@@ -53,9 +53,7 @@ def _split_lists(tree: Tree) -> dict[str, list[str]]:
 
 
 def _read_listed(tree: Tree, files: Sequence[str], lists: dict[str, list[str]], split: str) -> Rows:
-    by_stem: dict[str, list[str]] = {}
-    for name in files:
-        by_stem.setdefault(stem(name), []).append(name)
+    by_stem = grouped(files, stem)
     ids = {name: list(lines(tree.root / name)) for found in lists.values() for name in found}
     held_out = {line for name in lists.get("val", []) for _, line in ids[name]}
     entries = []
@@ -101,13 +99,7 @@ def _add_file(rows: Rows, tree: Tree, file: str, listed_at: str) -> str:
     """Returns the name of the file's image."""
     path = tree.root / file
     root = _parse(path)
-    stated = _text(root, "filename").replace("\\", "/")
-    # People rename an image and its XML together, which leaves <filename> out of date.
-    own = posixpath.basename(stated) if stem(stated) == stem(file) else f"{stem(file)}.jpg"
-    name = tree.image_for_label(own, file) or tree.image_for_label(stated, file)
-    name = name or re.sub(
-        r"(^|/)Annotations/", r"\1JPEGImages/", posixpath.join(posixpath.dirname(file), own)
-    )
+    name = tree.image_for_label(file, _text(root, "filename").replace("\\", "/"))
     width, height = (whole(_text(root, f"size/{side}") or 0, str(path), side) for side in ("width", "height"))
     image = rows.add_image(listed_at, name, (width, height))
     for element in root.iter("object"):

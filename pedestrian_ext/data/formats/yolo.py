@@ -1,13 +1,12 @@
 """YOLO text: a file of fractional boxes for each image, from Ultralytics, Darknet or a labelling tool."""
 
-import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 
 from pedestrian_ext.data.formats.layout import Layout, Rows, by_split
 from pedestrian_ext.data.formats.text import lines, number_rows, whole
-from pedestrian_ext.data.formats.tree import Tree, is_split_list
+from pedestrian_ext.data.formats.tree import Tree, grouped, is_split_list
 from pedestrian_ext.data.formats.yolo_settings import Settings, label_folder, read_settings
 from pedestrian_ext.data.problems import Problem
 from pedestrian_ext.data.splits import stem
@@ -54,14 +53,7 @@ class _Reader:
     @cached_property
     def image_of(self) -> dict[str, str]:
         """Each label file's image, or the place where it is missing."""
-        present = {posixpath.splitext(name)[0]: name for name in self.tree.images}
-        found = {}
-        for name in self.labels:
-            usual = re.sub(r"(^|.*/)labels/", r"\1images/", name[:-4], count=1)
-            own = f"{stem(name)}.jpg" if "." not in stem(name)[-5:] else stem(name)
-            image = present.get(usual) or present.get(name[:-4]) or self.tree.image_for_label(own, name)
-            found[name] = image or f"{usual}.jpg"
-        return found
+        return {name: self.tree.image_for_label(name) for name in self.labels}
 
     def read_files(self, labels: Sequence[str]) -> Rows:
         items: list[Item] = [(name, self.image_of[name]) for name in labels]
@@ -81,10 +73,8 @@ class _Reader:
 
     @cached_property
     def _items(self) -> dict[str, list[Item]]:
-        labels_of: dict[str, list[str | None]] = {}
-        for label, image in self.image_of.items():
-            labels_of.setdefault(image, []).append(label)
-        items = {}
+        labels_of: Mapping[str, Sequence[str | None]] = grouped(self.labels, self.image_of.__getitem__)
+        items: dict[str, list[Item]] = {}
         for split, entries in self.settings.splits.items():
             images = [image for entry in entries for image in self._images_of(entry)]
             items[split] = [(label, image) for image in images for label in labels_of.get(image, [None])]

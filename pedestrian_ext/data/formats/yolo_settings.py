@@ -22,8 +22,11 @@ def label_folder(image_folder: str) -> str:
 
 
 def read_settings(tree: Tree, notes: list[str]) -> Settings:
-    yamls = tree.candidates(".yaml", ".yml")
-    yamls = [name for name in yamls if tree.only or re.search(rb"\bnames\W?\s*:", tree.head(name, 65536))]
+    yamls = [
+        name
+        for name in tree.candidates(".yaml", ".yml")
+        if tree.only or stem(name) == "data" or re.search(rb"\bnames\W?\s*:", tree.head(name, 65536))
+    ]
     if yamls:
         file = min(yamls, key=lambda name: (name.count("/"), stem(name) not in ("data", "dataset")))
         if len(yamls) > 1:
