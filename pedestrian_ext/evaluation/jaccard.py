@@ -1,15 +1,16 @@
 """CrowdHuman's Jaccard index, which matches for the greatest total IoU instead of by score."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
-from hotcoco.primitives import lsap
 
 from pedestrian_ext.evaluation.boxes import Flags, Indices, Regions
 from pedestrian_ext.evaluation.detections import Detections
 from pedestrian_ext.evaluation.matching import Pairs, best_choices, flags
 
 CUTS = 0.1 * np.arange(10)  # as the reference computes them: the fourth is 0.30000000000000004
+PAIRS_AT_ONCE = 1500  # whole images go to the solver in batches, since its time is quadratic
 
 
 def jaccard_index(
@@ -41,16 +42,33 @@ def jaccard_index(
 def _best_matching(pairs: Pairs, owners: Indices) -> Iterator[Indices]:
     """Parts of the matching of greatest total overlap, each as a row of people over one of detections."""
     choices = best_choices(pairs)
-    # Nothing beats everyone's own first choice, so only an image where two choices clash needs a solver.
-    clashes = np.bincount(choices.truth)[choices.truth] > 1
-    contested = np.unique(owners[choices.found[clashes]])
-    settled = choices[~np.isin(owners[choices.found], contested)]
-    yield np.stack([settled.found, settled.truth])
-    starts, stops = np.searchsorted(owners[pairs.found], [contested, contested + 1])
-    for start, stop in zip(starts, stops, strict=True):
-        people, rows = np.unique(pairs.found[start:stop], return_inverse=True)
-        detections, columns = np.unique(pairs.truth[start:stop], return_inverse=True)
-        table = np.zeros((len(people), len(detections)))
-        table[rows, columns] = pairs.overlap[start:stop]
-        rows, columns = lsap(table, maximize=True)
-        yield np.stack([people[rows], detections[columns]])[:, table[rows, columns] > 0]
+    # Nothing beats a person's own first choice. So the solver gets only those whose choices clash, and
+    # whoever they might displace in turn.
+    demand = np.bincount(choices.truth, minlength=pairs.truth.max(initial=0) + 1)
+    contested = spreading = demand[choices.truth] > 1
+    while spreading.any():
+        theirs = flags(choices.found[spreading], len(owners))[pairs.found]
+        spreading = flags(pairs.truth[theirs], len(demand))[choices.truth] & ~contested
+        contested = contested | spreading
+    yield np.stack([choices.found, choices.truth])[:, ~contested]
+
+    pairs = pairs[flags(choices.found[contested], len(owners))[pairs.found]]
+    images = owners[pairs.found]
+    starts = np.unique(np.searchsorted(images, images[::PAIRS_AT_ONCE]))
+    for start, stop in pairwise([*starts, len(images)]):
+        yield _solve(pairs[np.arange(start, stop)])
+
+
+def _solve(pairs: Pairs) -> Indices:
+    # Imported here because it takes longer than all the rest of `pedext score` to load.
+    from scipy.sparse import csgraph, csr_matrix
+
+    people, rows = np.unique(pairs.found, return_inverse=True)
+    detections, columns = np.unique(pairs.truth, return_inverse=True)
+    # The solver must place everyone, so each person also has a spare column, worth no overlap.
+    spare = np.arange(len(people))
+    costs = 2 - np.append(pairs.overlap, np.zeros(len(people)))
+    graph = csr_matrix((costs, (np.append(rows, spare), np.append(columns, len(detections) + spare))))
+    rows, columns = csgraph.min_weight_full_bipartite_matching(graph)
+    real = columns < len(detections)
+    return np.stack([people[rows[real]], detections[columns[real]]])

@@ -48,8 +48,12 @@ def overlaps(found: Detections | Regions, truth: Regions, rule: Rule, regions: F
     and ``rule.least`` must be a half or more.
     """
     parts = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, found.boxes.dtype))]
-    for rows, columns in _candidates(found, truth, rule.least):
-        ours, theirs = found.boxes.take(rows, axis=0), truth.boxes.take(columns, axis=0)
+    # With the images laid side by side and the centres sorted, each box's candidates are one run of rows.
+    x = _along(found.images, (found.boxes[:, 0] + found.boxes[:, 2]) / 2)
+    order = np.argsort(x)
+    boxes = found.boxes.take(order, axis=0)
+    for rows, columns in _candidates(x[order], (boxes[:, 1] + boxes[:, 3]) / 2, truth, rule.least):
+        ours, theirs = boxes.take(rows, axis=0), truth.boxes.take(columns, axis=0)
         shared, own = intersection(ours, theirs, rule.pad), area(ours, rule.pad)
         whole = area(theirs, rule.pad) + own - shared
         if regions is not None:
@@ -57,34 +61,26 @@ def overlaps(found: Detections | Regions, truth: Regions, rule: Rule, regions: F
         with np.errstate(invalid="ignore"):  # two empty boxes give NaN, which fails the test below
             overlap = shared / (whole + rule.epsilon)
         enough = np.flatnonzero(overlap > rule.least if rule.strict else overlap >= rule.least)
-        parts.append((rows[enough], columns[enough], overlap[enough]))
+        parts.append((order[rows[enough]], columns[enough], overlap[enough]))
     pairs = Pairs(*map(np.concatenate, zip(*parts, strict=True)))
     return pairs[np.argsort(pairs.found * len(truth) + (-pairs.truth if rule.last_wins else pairs.truth))]
 
 
-def _candidates(
-    found: Detections | Regions, truth: Regions, least: float
-) -> Iterator[tuple[Indices, Indices]]:
+def _along(images: Indices, x: Floats) -> Floats:
+    return images * (4 * REACH) + x.clip(-REACH, REACH)
+
+
+def _candidates(x: Floats, y: Floats, truth: Regions, least: float) -> Iterator[tuple[Indices, Indices]]:
     """Batches of pairs in which the detection's centre lies in the annotated box, give or take a pixel.
 
-    A box that holds half of a detection holds its centre, so no pair that matters is lost. With the
-    images laid side by side and the centres sorted, each box's candidates are one run of that order.
+    A box that holds half of a detection holds its centre, so no pair that matters is lost.
     """
-
-    def along(images: Indices, x: Floats) -> Floats:
-        return images * (4 * REACH) + x.clip(-REACH, REACH)
-
-    if not len(truth):
-        return
-    x = along(found.images, (found.boxes[:, 0] + found.boxes[:, 2]) / 2)
-    order = np.argsort(x)
-    x, y = x[order], ((found.boxes[:, 1] + found.boxes[:, 3]) / 2)[order]
     near, far = truth.boxes[:, :2], truth.boxes[:, 2:]
     # Below a half, the centre can be outside by 0.5 - least of a side that is up to 1 / least of the box's.
     margins = 1 + max(0.5 / least - 1, 0) * (far - near + 1)
     (left, top), (right, bottom) = (near - margins).T, (far + margins).T
-    firsts = np.searchsorted(x, along(truth.images, left), side="left")
-    counts = np.maximum(np.searchsorted(x, along(truth.images, right), side="right") - firsts, 0)
+    firsts = np.searchsorted(x, _along(truth.images, left), side="left")
+    counts = np.maximum(np.searchsorted(x, _along(truth.images, right), side="right") - firsts, 0)
     cuts = np.flatnonzero(np.diff(counts.cumsum() // PAIRS_AT_ONCE)) + 1
     for start, stop in pairwise([0, *cuts, len(truth)]):
         runs = counts[start:stop]
@@ -92,7 +88,7 @@ def _candidates(
         heights = y[places]
         level = (heights >= top[start:stop].repeat(runs)) & (heights <= bottom[start:stop].repeat(runs))
         rows = np.flatnonzero(level)
-        yield order[places[rows]], np.arange(start, stop).repeat(runs)[rows]
+        yield places[rows], np.arange(start, stop).repeat(runs)[rows]
 
 
 def flags(rows: Indices | list[int], length: int) -> Flags:
