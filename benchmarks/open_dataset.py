@@ -1,10 +1,9 @@
 """Times opening a dataset and checking its images, at first and from the cache, at two sizes.
 
-    python benchmarks/open_dataset.py [--images 15000] [--formats crowdhuman coco ...]
+    python benchmarks/open_dataset.py [--images 15000] [--formats crowdhuman coco ...] [--memory]
 
 The data is generated, with CrowdHuman's 23 people to an image. Each image file is a copy of one small JPEG,
-since only headers are read. Each opening is a new process; imports are not timed. Memory is the growth of
-the peak resident size, which needs Linux or macOS.
+since only headers are read. Each opening is a new process; imports are not timed.
 """
 
 import argparse
@@ -12,10 +11,9 @@ import io
 import json
 import multiprocessing
 import os
-import resource
-import sys
 import tempfile
 import time
+import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -94,40 +92,46 @@ def generate(root: Path, data_format: str, count: int) -> None:
         (root / name).write_bytes(content)
 
 
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-
-
-def open_once(root: Path, count: int) -> tuple[float, float]:
-    before, start = peak_megabytes(), time.perf_counter()
+def seconds_to_open(root: Path, cache: Path, count: int) -> float:
+    os.environ["PEDEXT_CACHE"] = str(cache)
+    start = time.perf_counter()
     split = open_dataset(root).split("val")
     check_images(split)
-    seconds = time.perf_counter() - start
     assert len(split.boxes) == count * PEOPLE
-    return seconds, peak_megabytes() - before
+    return time.perf_counter() - start
+
+
+def megabytes_to_open(root: Path, cache: Path, count: int) -> float:
+    tracemalloc.start()
+    seconds_to_open(root, cache, count)
+    return tracemalloc.get_traced_memory()[1] / 2**20
+
+
+def measure(data_format: str, count: int, memory: bool) -> list[float]:
+    pool = multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1)
+    with pool, tempfile.TemporaryDirectory() as scratch:
+        root, cache = Path(scratch, "data"), Path(scratch, "cache")
+        generate(root, data_format, count)
+        steps = [megabytes_to_open] if memory else [seconds_to_open] * 2
+        return [pool.apply(step, (root, cache, count)) for step in steps]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--images", type=int, default=15_000)
     parser.add_argument("--formats", nargs="+", choices=list(WRITERS), default=list(WRITERS))
+    parser.add_argument("--memory", action="store_true", help="trace the peak of allocated memory instead")
     args = parser.parse_args()
-    print("| Format | First, s | Again, s | Memory, MB | Time against a tenth | Memory against a tenth |")
-    print("|---|---|---|---|---|---|")
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for data_format in args.formats:
-            figures = []
-            for count in (args.images // 10, args.images):
-                with tempfile.TemporaryDirectory() as scratch:
-                    root = Path(scratch)
-                    pool.apply(generate, (root, data_format, count))
-                    figures.append([pool.apply(open_once, (root, count)) for _ in range(2)])
-            [(small_time, small_memory), _], [(first, memory), (again, _)] = figures
-            ratios = f"{first / small_time:.1f}x | {memory / max(small_memory, 1):.1f}x"
-            print(f"| {data_format} | {first:.1f} | {again:.2f} | {memory:.0f} | {ratios} |", flush=True)
+    print(
+        "format:",
+        "peak MB" if args.memory else "seconds at first, then again",
+        "(against a tenth of the data)",
+    )
+    for data_format in args.formats:
+        small, large = (measure(data_format, n, args.memory) for n in (args.images // 10, args.images))
+        figures = (f"{whole:.2f} ({whole / tenth:.1f}x)" for tenth, whole in zip(small, large, strict=True))
+        print(f"{data_format}:", ", ".join(figures), flush=True)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["PEDEXT_CACHE"] = cache
-        main()
+    main()

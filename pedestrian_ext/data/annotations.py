@@ -25,6 +25,8 @@ CityPersons
 VOC
     Difficult boxes are ignored rows of their class. The 1-based inclusive span xmin..xmax is held as
     (xmin - 1, xmax) and ``inclusive`` is set: plain IoU on these boxes already is VOC's IoU with +1.
+MOTChallenge
+    Boxes are moved from 1-based to 0-based pixels. A pedestrian flagged 0 is an ignored row.
 COCO
     ``iscrowd`` and ``ignore`` both give an ignored row of its class. ``areas`` is the file's ``area``.
 """

@@ -1,6 +1,5 @@
 """Pixels and sizes of image files. Both follow the EXIF orientation, by one rule."""
 
-import math
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,8 +41,7 @@ def read_image(path: str | Path, at_least: int | None = None) -> NDArray[np.uint
     with _opened(path) as file:
         turn = _UPRIGHT.get(_orientation(file))
         if at_least:
-            scale = at_least / max(file.size)
-            file.draft(None, (math.ceil(file.width * scale), math.ceil(file.height * scale)))
+            file.draft(None, (at_least, 1) if file.width >= file.height else (1, at_least))
         image = file if turn is None else file.transpose(turn)
         if image.mode.startswith("I"):
             # Pillow's own conversion would clip 16-bit grey at 255, leaving a white image.
