@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
+from mmengine.registry import METRICS as ROOT_METRICS
 from mmyolo.registry import METRICS
 
 from pedestrian_ext.data import ANY_CLASS, Annotations, open_dataset
@@ -22,6 +23,7 @@ from pedestrian_ext.evaluation.detections import Detections
 from pedestrian_ext.evaluation.scoring import checked, default_protocols, known_protocols, score
 
 
+@ROOT_METRICS.register_module()  # so that a config in mmdet's scope finds it under the same name
 @METRICS.register_module()
 class PedestrianMetric(BaseMetric):
     """Scores validation by our protocols, under keys such as ``coco/ap`` and ``widerperson/hard/ap50``.
@@ -47,6 +49,9 @@ class PedestrianMetric(BaseMetric):
         own = None
         if annotations is None and data_root is not None:
             dataset = open_dataset(data_root, **dataset_options)
+            # A stock config's annotation file is its whole validation set, whatever the file is called.
+            if split == "val" and Path(data_root).is_file():
+                split = "all" if dataset.unsplit else dataset.test_split_name
             annotations, own = dataset.split(split), dataset.protocol
         elif annotations is None or data_root is not None or dataset_options:
             raise InputError("Give PedestrianMetric either data_root and its options, or annotations alone.")

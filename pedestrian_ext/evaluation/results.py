@@ -105,6 +105,8 @@ def _records(path: Path) -> list[Record]:
     try:
         # Not strict, so that ids saved as 1.0 and numbers saved as "0.9" are read for what they are.
         return msgspec.json.decode(text, type=list[Record], strict=False)
+    except RecursionError as error:
+        raise InputError(f"{path} is nested too deeply. {FORM}") from error
     except msgspec.DecodeError as error:
         raise InputError(f"{path}{_located(str(error), text)}. {FORM}") from error
 

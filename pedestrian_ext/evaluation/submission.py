@@ -7,12 +7,14 @@ import numpy as np
 from pedestrian_ext.data.annotations import Annotations
 from pedestrian_ext.evaluation.detections import Detections
 from pedestrian_ext.evaluation.scoring import checked
+from pedestrian_ext.evaluation.truth import person_label
 from pedestrian_ext.files import replacing
 
 
 def write_submission(folder: str | Path, annotations: Annotations, detections: Detections) -> None:
     """Writes ``000001.txt`` for ``000001.jpg``: a count, then ``x1 y1 x2 y2 score`` on each line."""
     found = checked(annotations, detections)
+    found = found[found.labels == person_label(annotations)]
     found = found[np.lexsort((-found.scores, found.images))]
     rows = np.column_stack([found.boxes, found.scores])
     ends = np.bincount(found.images, minlength=len(annotations)).cumsum()
