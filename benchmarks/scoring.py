@@ -72,7 +72,7 @@ def by_image(found: Detections) -> np.ndarray:
     return np.column_stack([found.boxes, found.scores]).reshape(-1, DETECTIONS, 5)
 
 
-def ultralytics_job(truth: Annotations, found: Detections) -> Job:
+def ultralytics_jobs(truth: Annotations, found: Detections) -> dict[str, Job]:
     import torch
     from ultralytics.engine.validator import BaseValidator
     from ultralytics.utils.metrics import ap_per_class, box_iou
@@ -92,10 +92,10 @@ def ultralytics_job(truth: Annotations, found: Detections) -> Job:
         ap = ap_per_class(torch.cat(hits).numpy(), scores, found.labels, people.labels)[5]
         return {"ap50": ap[0, 0], "ap": ap.mean()}
 
-    return job
+    return {"Ultralytics": job}
 
 
-def pycocotools_job(truth: Annotations, found: Detections) -> Job:
+def pycocotools_jobs(truth: Annotations, found: Detections) -> dict[str, Job]:
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
@@ -122,10 +122,10 @@ def pycocotools_job(truth: Annotations, found: Detections) -> Job:
         precision = evaluation.eval["precision"][:, :, 0, 0, 0]
         return {"ap50": precision[0].mean(), "ap": precision.mean()}
 
-    return job
+    return {"pycocotools": job}
 
 
-def mmdet_job(truth: Annotations, found: Detections) -> Job:
+def mmdet_jobs(truth: Annotations, found: Detections) -> dict[str, Job]:
     import pedestrian_ext.compat  # noqa: F401
 
     # isort: split
@@ -137,12 +137,17 @@ def mmdet_job(truth: Annotations, found: Detections) -> Job:
     ]
     lines = [json.dumps({"ID": image, "gtboxes": rows[truth.rows(image)]}) for image in range(len(truth))]
     results = [({"ID": n, "width": WIDTH, "height": HEIGHT}, own) for n, own in enumerate(by_image(found))]
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "val.odgt").write_text("\n".join(lines))
-        metric = CrowdHumanMetric(f"{folder}/val.odgt")
-        samples = metric.load_eval_samples(metric.results2json(results, f"{folder}/results"))
+    folder = tempfile.TemporaryDirectory()
+    Path(folder.name, "val.odgt").write_text("\n".join(lines))
+    metric = CrowdHumanMetric(f"{folder.name}/val.odgt")
+    samples = metric.load_eval_samples(metric.results2json(results, f"{folder.name}/results"))
 
-    def job() -> dict[str, float]:
+    def whole() -> dict[str, float]:
+        with folder:
+            scores = metric.compute_metrics(results)  # rounded to four places
+        return {"ap50": scores["mAP"], "mr2": scores["mMR"], "ji": scores["JI"]}
+
+    def arithmetic() -> dict[str, float]:
         counts = metric.compare(samples), int((~truth.ignored).sum()), len(truth)
         return {
             "ap50": metric.eval_ap(*counts),
@@ -150,10 +155,10 @@ def mmdet_job(truth: Annotations, found: Detections) -> Job:
             "ji": metric.eval_ji(samples),
         }
 
-    return job
+    return {"CrowdHumanMetric": whole, "the same without its trip through JSON files": arithmetic}
 
 
-PEERS = {"paper": ultralytics_job, "coco": pycocotools_job, "crowdhuman": mmdet_job}
+PEERS = {"paper": ultralytics_jobs, "coco": pycocotools_jobs, "crowdhuman": mmdet_jobs}
 
 
 def timed(job: Job, repeats: int) -> tuple[float, dict[str, float]]:
@@ -169,13 +174,13 @@ def timed(job: Job, repeats: int) -> tuple[float, dict[str, float]]:
 def against_peer(protocol: str, images: int) -> str:
     truth, found = generate(images)
     ours, scores = timed(lambda: score(truth, found, protocol)[protocol], 3)
+    lines = [f"{protocol}: {(~truth.ignored).sum()} people, {len(found)} detections, {ours:.2f} s"]
     with contextlib.redirect_stdout(io.StringIO()):
-        theirs, expected = timed(PEERS[protocol](truth, found), 3 if protocol == "paper" else 1)
-    differences = ", ".join(f"{key} {abs(value - scores[key]):.0e}" for key, value in expected.items())
-    return (
-        f"{protocol}: {(~truth.ignored).sum()} people, {len(found)} detections; ours {ours:.2f} s, "
-        f"peer {theirs:.2f} s, {theirs / ours:.1f}x; differences: {differences}"
-    )
+        for name, job in PEERS[protocol](truth, found).items():
+            theirs, expected = timed(job, 3 if protocol == "paper" else 1)
+            gaps = ", ".join(f"{key} {abs(value - scores[key]):.0e}" for key, value in expected.items())
+            lines.append(f"  {name}: {theirs:.2f} s, {theirs / ours:.1f}x; differences: {gaps}")
+    return "\n".join(lines)
 
 
 def cost(protocol: str, images: int) -> tuple[float, float]:

@@ -10,7 +10,7 @@ from pedestrian_ext.evaluation.detections import Detections
 from pedestrian_ext.evaluation.matching import Pairs, best_choices, flags
 
 CUTS = 0.1 * np.arange(10)  # as the reference computes them: the fourth is 0.30000000000000004
-PAIRS_AT_ONCE = 1500  # whole images go to the solver in batches, since its time is quadratic
+PAIRS_AT_ONCE = 800  # whole images go to the solver in batches, since its time is quadratic
 
 
 def jaccard_index(

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from pedestrian_ext.evaluation.boxes import Flags, Floats, Indices, Regions, area, intersection
-from pedestrian_ext.evaluation.detections import Detections, stable_order
+from pedestrian_ext.evaluation.detections import Detections
 
 PAIRS_AT_ONCE = 1 << 16  # small enough for the processor's cache
 REACH = float(1 << 20)  # pixels; boxes further out are still paired correctly, only more slowly
@@ -124,13 +124,15 @@ def match_free(pairs: Pairs, ignored: Flags, detections: int) -> tuple[Flags, Fl
     """
     on_region = ignored[pairs.truth]
     excused, pairs = flags(pairs.found[on_region], detections), pairs[~on_region]
-    order = stable_order(-pairs.overlap)
-    order = order[stable_order(pairs.found[order])]
-    taken, winners, last = bytearray(len(ignored)), [], -1
-    # Each choice depends on those before it. One plain pass stays linear however the boxes are piled up.
-    for detection, target in zip(pairs.found[order].data, pairs.truth[order].data, strict=True):
-        if not taken[target] and detection != last:
-            taken[target], last = True, detection
-            winners.append(detection)
-    hits = flags(winners, detections)
+    # A target's first suitor is sure of it if it prefers no other. In a crowd that settles most pairs.
+    choices, first = best_choices(pairs), np.full(len(ignored), detections)
+    np.minimum.at(first, pairs.truth, pairs.found)
+    sure = choices[first[choices.truth] == choices.found]
+    hits, taken = flags(sure.found, detections), flags(sure.truth, len(ignored))
+    pairs = pairs[~hits[pairs.found] & ~taken[pairs.truth]]
+    # Each other choice depends on those before it. One plain pass stays linear however the boxes are piled.
+    order = np.lexsort((-pairs.overlap, pairs.found))
+    for detection, target in zip(pairs.found[order].tolist(), pairs.truth[order].tolist(), strict=True):
+        if not (taken[target] or hits[detection]):
+            taken[target] = hits[detection] = True
     return hits, hits | ~excused

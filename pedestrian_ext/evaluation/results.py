@@ -130,14 +130,15 @@ class _ImageIndex(dict[tuple[int | str, str | None], int]):
 
     def __init__(self, annotations: Annotations) -> None:
         self.paths = [PurePosixPath(name) for name in annotations.file_names.tolist()]
-        self.by_id = {_plain(image_id): n for n, image_id in enumerate(annotations.image_ids.tolist())}
+        ids = list(enumerate(map(str, annotations.image_ids.tolist())))
+        self.by_id = {_unpadded(text): n for n, text in ids} | {text: n for n, text in ids}
         self.by_stem: dict[str, list[int]] = defaultdict(list)
         for image, path in enumerate(self.paths):
             self.by_stem[path.stem].append(image)
 
     def __missing__(self, key: tuple[int | str, str | None]) -> int:
         image_id, name = key
-        numbered = self.by_id.get(_plain(image_id))
+        numbered = self.by_id.get(str(image_id), self.by_id.get(_unpadded(str(image_id))))
         if name:
             fits = self._named(name)
             fits = [numbered] if numbered in fits else fits
@@ -158,6 +159,6 @@ class _ImageIndex(dict[tuple[int | str, str | None], int]):
         ]
 
 
-def _plain(image_id: int | str) -> str:
+def _unpadded(image_id: str) -> str:
     """Tools that take ids from file names write 000040 as 40."""
-    return str(image_id).lstrip("0") if str(image_id).isdecimal() else str(image_id)
+    return (image_id.lstrip("0") or "0") if image_id.isdecimal() else image_id
