@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import pedestrian_ext.compat  # noqa: F401 (before any test imports mmdet)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -20,3 +22,11 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the real sample data is absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A small generated dataset. Tests that change it work on a copy."""
+    from pedestrian_ext.data.generated import write_dataset
+
+    return write_dataset(tmp_path_factory.mktemp("scenes"), train=10, val=5, size=(96, 64))

@@ -1,7 +1,9 @@
 """Lets any MMEngine config inherit a shipped one with ``_base_ = 'pedestrian_ext::fa-yolo.py'``."""
 
 from pathlib import Path
+from typing import IO
 
+import mmengine.config.config
 from mmengine.config import Config
 
 from pedestrian_ext.shipped import shipped_config
@@ -9,7 +11,12 @@ from pedestrian_ext.shipped import shipped_config
 PREFIX = "pedestrian_ext::"
 
 
+def _open_with_bom(file: str, mode: str = "r", encoding: str = "utf-8") -> IO:
+    return open(file, mode, encoding="utf-8-sig" if mode == "r" else encoding)
+
+
 def install() -> None:
+    vars(mmengine.config.config)["open"] = _open_with_bom  # Python accepts a BOM, but MMEngine does not.
     stock = Config._get_cfg_path
 
     # MMEngine knows a fixed table of packages, and wants a folder in every name.

@@ -47,11 +47,18 @@ class QuietRunner(Runner):
     def _log_env(self, env_cfg: dict) -> None:
         self.logger.info(f"Command: {sys.argv}\nConfig: {self.cfg.to_dict()}")
 
+    def _init_model_weights(self) -> None:
+        self.logger.disabled = True  # It would log two lines for every parameter.
+        try:
+            super()._init_model_weights()
+        finally:
+            self.logger.disabled = False
+
     def dump_config(self) -> None:
         """Left to the subclass, once it has a folder."""
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
-        model.to(self.device, memory_format=torch.channels_last)
+        model.to(self.device).to(memory_format=torch.channels_last)
         if not self.distributed:
             return revert_sync_batchnorm(model)
         if self.cfg.get("sync_bn"):

@@ -88,6 +88,10 @@ def adapt_stock_config(cfg: Config) -> list[str]:
         for _, part in list(nested_dicts(cfg.get(top), top)):
             if part.get("num_workers") == 0:
                 part["persistent_workers"] = False
+            if isinstance(
+                part.get("collate_fn"), dict
+            ):  # An 'mmyolo::' base adds this, and nothing removes it.
+                part["collate_fn"].pop("_scope_", None)
             for key, steps in part.items():
                 if isinstance(steps, list) and any(map(_is_albu, steps)) and not _albumentations_works():
                     part[key], dropped = [step for step in steps if not _is_albu(step)], True

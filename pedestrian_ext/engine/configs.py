@@ -41,7 +41,7 @@ def load_config(path_or_name: str | Path, overrides: dict[str, Any] | None = Non
     if not is_ours(cfg):
         check_stock_variables(cfg)
     for key, value in (overrides or {}).items():
-        check_override(cfg, key)
+        check_override(cfg, key, value)
         try:
             cfg.merge_from_dict({key: value})
         except (TypeError, KeyError) as error:

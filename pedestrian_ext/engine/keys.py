@@ -1,5 +1,6 @@
 """Refuses nested keys that nothing would read. MMEngine accepts any key."""
 
+import difflib
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -29,7 +30,7 @@ BUILDERS_KEYS = {"type", "_scope_", "switch", "constructor", "paramwise_cfg", "p
 REGISTRIES = [value for value in vars(registry).values() if isinstance(value, Registry)]
 
 
-def check_override(cfg: Config, key: str) -> None:
+def check_override(cfg: Config, key: str, value: Any) -> None:
     """A key may be overridden if the config has it, or if the class that it belongs to takes it."""
     ours = settings.is_ours(cfg)
     if ours:
@@ -47,10 +48,17 @@ def check_override(cfg: Config, key: str) -> None:
         if not isinstance(node, Mapping):
             raise InputError(f"'{key}' cannot be set, since {path} is {node!r}. Set {path} as a whole.")
         if step not in node and step != "_delete_":
-            accepted = _accepted(path if ours else "", node, cfg)
-            if step not in accepted:
-                raise InputError(f"There is no setting '{key}'. {nearest(step, {*node, *accepted})}")
+            accepted, open_ended = _parameters(_reader(path if ours else "", node, cfg))
+            known = {*node, *accepted, *(BUILDERS_KEYS if "type" in node else ())}
+            # Where we cannot tell what a stock part takes, only a near miss is taken for a slip.
+            excused = (
+                open_ended and depth and not ours and not difflib.get_close_matches(step, known, cutoff=0.8)
+            )
+            if step not in known and not excused:
+                raise InputError(f"There is no setting '{key}'. {nearest(step, known)}")
         node = node.get(step)
+    if isinstance(node, int | float) and not isinstance(node, bool) and isinstance(value, str):
+        raise InputError(f"{key} must be a number, not {value!r}.")
 
 
 def check_arguments(cfg: Config) -> None:
@@ -62,7 +70,8 @@ def check_arguments(cfg: Config) -> None:
                 names = {name for found in REGISTRIES for name in found.module_dict}
                 raise InputError(
                     f"{path}.type is '{node['type']}', which is not registered. "
-                    f"{nearest(str(node['type']), names, listed=False)} List your own module in custom_imports."
+                    f"{nearest(str(node['type']), names, listed=False)} "
+                    "Your own module goes in custom_imports."
                 )
             accepted, open_ended = _parameters(reader)
             for key in [] if open_ended else node.keys() - accepted - BUILDERS_KEYS:
@@ -71,10 +80,6 @@ def check_arguments(cfg: Config) -> None:
                     f"There is no setting '{path}.{key}'. {nearest(key, accepted)} "
                     "When you change a type, _delete_=True drops the arguments of the old one."
                 )
-
-
-def _accepted(path: str, node: Mapping, cfg: Config) -> set[str]:
-    return _parameters(_reader(path, node, cfg))[0] | (BUILDERS_KEYS if "type" in node else set())
 
 
 def _reader(path: str, node: Mapping, cfg: Config) -> Any:
@@ -95,7 +100,7 @@ def _parameters(reader: Any) -> tuple[set[str], bool]:
     names: set[str] = set()
     for owner in reader.__mro__[:-1] if inspect.isclass(reader) else ():
         if "__init__" in vars(owner):
-            parameters = list(inspect.signature(owner.__init__).parameters.values())[1:]
+            parameters = list(inspect.signature(vars(owner)["__init__"]).parameters.values())[1:]
             names |= {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
             if not any(p.kind is p.VAR_KEYWORD for p in parameters):
                 return names, False

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from mmengine.dist import broadcast_object_list, is_main_process
+from mmengine.dist import broadcast_object_list, is_main_process, master_only
 
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.files import replacing
@@ -89,6 +89,7 @@ def _first_free(candidates: Iterator[Path], resume: bool) -> tuple[Path, FileLoc
     raise InputError(f"{folder} {reason}")
 
 
+@master_only
 def write_json(path: Path, value: Any) -> None:
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(value, indent=1, allow_nan=False) + "\n", encoding="utf-8")

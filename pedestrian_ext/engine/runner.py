@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from mmengine.config import Config
 from mmengine.dist import barrier, broadcast
-from mmengine.model import is_model_wrapper
+from mmengine.model import BaseModel, is_model_wrapper
 from mmyolo.registry import RUNNERS
 from torch import nn
 from torch.utils.data import DataLoader
@@ -52,7 +52,7 @@ def dataset_of(cfg: Config) -> Dataset:
 class PedestrianRunner(QuietRunner):
     """Building one writes nothing. ``train`` and ``test`` check their input, and only then take a folder."""
 
-    scored_model: nn.Module
+    scored_model: BaseModel
     average: WeightAverage
     record: Record
 
@@ -90,21 +90,12 @@ class PedestrianRunner(QuietRunner):
         cfg.split_policy = self.dataset.split_policy  # so that a later test scores the same held-out images
         final_loop = self._prepare_training()
         folders = run_folder.training_folders(cfg.work_dir, self.name, cfg.resume)
-        with self._working_in(folders, cfg.resume, "train.log") as folder:
-            self._restore(folder)
-            if self.rank == 0:
-                write_resolved(cfg, folder)
-                (folder / PREDICTIONS).unlink(missing_ok=True)  # A lengthened run may find a better epoch.
-                write_json(folder / RECORD, self.record)
-            self._introduce()
-            self.train_loop.run()
-            barrier()
-            self.scored_model.load_state_dict(checkpoints.read_checkpoint(folder / BEST)["state_dict"])
-            say(f"best.pth is epoch {self.record['best']['epoch']}, chosen on val by {cfg.best_by}.")
-            metrics = self._score(final_loop, self.dataset.test_split_name, folder)
-            self.record.update(status="finished", metrics=metrics)
-            if self.rank == 0:
-                write_json(folder / RECORD, self.record)
+        with run_folder.claimed(folders, cfg.resume) as folder:
+            self._restore(folder)  # before anything is written, since it may refuse
+            with self._reporting_to(folder, "train.log"):
+                self._begin(folder)
+                self.train_loop.run()
+                self._finish(folder, final_loop)
         return self.scored_model
 
     def test(self, split: str | None = None) -> dict[str, float]:
@@ -116,15 +107,11 @@ class PedestrianRunner(QuietRunner):
         checkpoints.load_exactly(self.scored_model, checkpoint["state_dict"], path)
         split = split or self.dataset.test_split_name
         loop = self._test_loop = self._scoring_loop(split, "test")
-        with self._working_in(
-            run_folder.testing_folders(self.cfg.work_dir, path), False, "test.log"
-        ) as folder:
+        folders = run_folder.testing_folders(self.cfg.work_dir, path)
+        with run_folder.claimed(folders) as folder, self._reporting_to(folder, "test.log"):
             metrics = self._score(loop, split, folder)
-            if self.rank == 0:
-                report = {"checkpoint": str(path.absolute()), "img_size": self.cfg.img_size, "split": split}
-                write_json(
-                    folder / SCORES, {**report, "dataset": self.dataset.describe(), "metrics": metrics}
-                )
+            report = {"checkpoint": str(path.absolute()), "img_size": self.cfg.img_size, "split": split}
+            write_json(folder / SCORES, {**report, "dataset": self.dataset.describe(), "metrics": metrics})
         return flat(metrics)
 
     def end_epoch(self, entry: dict[str, Any]) -> None:
@@ -224,10 +211,7 @@ class PedestrianRunner(QuietRunner):
         self.cfg.load_from = self.record["settings"]["load_from"] = training["record"]["settings"][
             "load_from"
         ]
-        best = self.record["best"]
-        if best and best["epoch"] == self.epoch and self.rank == 0:
-            self._save(BEST)
-        elif best and best["epoch"] != self.epoch:
+        if self.record["best"] and self.record["best"]["epoch"] < self.epoch:
             checkpoints.read_checkpoint(folder / BEST)  # The end of the run needs it, so fail now.
         say(f"Resuming after epoch {self.epoch}.")
 
@@ -241,14 +225,27 @@ class PedestrianRunner(QuietRunner):
         }
         checkpoints.write_checkpoint(Path(self.work_dir, name), self.scored_model, meta, **others)
 
-    def _introduce(self) -> None:
+    def _begin(self, folder: Path) -> None:
         record, splits = self.record, self.record["dataset"]["splits"]
+        write_json(folder / RECORD, record)
+        if self.rank == 0:
+            write_resolved(self.cfg, folder)
+            (folder / PREDICTIONS).unlink(missing_ok=True)  # A lengthened run may find a better epoch.
+            if record["best"] and record["best"]["epoch"] == self.epoch:
+                self._save(BEST)  # The run may have been stopped between writing last.pth and this.
         counts = ", ".join(f"{splits[name]['images']} {name}" for name in splits)
         say(
             f"{self.name}: {record['parameters']:,} parameters, {record['gflops']:.2f} GFLOPs at "
             f"{self.cfg.img_size} px, training in {record['hardware']['precision']} on {self.device}"
         )
         say(f"{self.dataset.root}: {counts} images of {', '.join(self.dataset.classes)}")
+
+    def _finish(self, folder: Path, loop: ScoringLoop) -> None:
+        barrier()
+        self.scored_model.load_state_dict(checkpoints.read_checkpoint(folder / BEST)["state_dict"])
+        say(f"best.pth is epoch {self.record['best']['epoch']}, chosen on val by {self.cfg.best_by}.")
+        self.record.update(status="finished", metrics=self._score(loop, self.dataset.test_split_name, folder))
+        write_json(folder / RECORD, self.record)
 
     def _score(self, loop: ScoringLoop, split: str, folder: Path) -> dict[str, Any]:
         loop.run()
@@ -270,15 +267,12 @@ class PedestrianRunner(QuietRunner):
         return metric.scores
 
     @contextmanager
-    def _working_in(self, folders: Iterator[Path], resume: bool, log: str) -> Iterator[Path]:
-        with (
-            run_folder.claimed(folders, resume) as folder,
-            self.writing_to(folder, log, self.cfg.vis_backends),
-        ):
+    def _reporting_to(self, folder: Path, log: str) -> Iterator[None]:
+        with self.writing_to(folder, log, self.cfg.vis_backends):
             for note in self.dataset.notes:
                 say(f"Note: {note}")
             self.call_hook("before_run")
-            yield folder
+            yield
             self.call_hook("after_run")
 
     def _scoring_loop(self, split: str, stage: str) -> ScoringLoop:

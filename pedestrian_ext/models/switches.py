@@ -12,7 +12,7 @@ def apply_switches(cfg: Mapping, switches: Mapping[str, bool]) -> dict:
     A part is any nested dict with ``switch='name'``, or with several names of which one must be on. A dict
     that has only a ``switch`` and a ``value`` stands for that value.
     """
-    used = set()
+    used: set[str] = set()
 
     def is_on(part: Any) -> bool:
         if not isinstance(part, Mapping) or "switch" not in part:

@@ -25,7 +25,7 @@ def deform_conv3x3(x: Tensor, offset: Tensor, mask: Tensor, weight: Tensor, stri
         if x.device.type != "cpu":
             out = torchvision.ops.deform_conv2d(widened(x), offset, weight, None, stride, 1, mask=mask)
             return out.to(dtype)
-        # A border of zeros, one pixel before and two after, holds all four corners of a clamped sample.
+        # A border of zeros, one pixel before and two after, holds all four corners of any sample.
         padded = F.pad(x.permute(0, 2, 3, 1).to(dtype), (0, 0, 1, 2, 1, 2))
         y, x = _sample_points(offset, x.shape[2:], stride)
         kernel = weight.permute(2, 3, 1, 0).flatten(0, 2).to(dtype)
@@ -39,10 +39,13 @@ def _sample_points(offset: Tensor, size: torch.Size, stride: int) -> tuple[Tenso
     taps = torch.arange(9)
     rows = torch.arange(dy.shape[1]).view(-1, 1, 1) * stride + taps // 3
     columns = torch.arange(dy.shape[2]).view(-1, 1) * stride + taps % 3
-    # A NaN would become an index outside the map. It still reaches the loss through the mask or the input.
-    y = (dy + rows).nan_to_num().clamp(0, size[0] + 1)
-    x = (dx + columns).nan_to_num().clamp(0, size[1] + 1)
-    return y.contiguous(), x.contiguous()
+    return _within(dy + rows, size[0] + 1), _within(dx + columns, size[1] + 1)
+
+
+def _within(coordinates: Tensor, last: int) -> Tensor:
+    """Moves what lies outside onto the border of zeros. Unlike ``clamp``, this also moves a NaN, which would
+    index anywhere, and keeps the gradient at exactly 0, where the top and left taps start."""
+    return coordinates.where((coordinates >= 0) & (coordinates <= last), last).contiguous()
 
 
 class _Taps:

@@ -1,0 +1,44 @@
+# Each target makes the environment if it is missing, and installs the package again if it has changed.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+PEER := $(VENV)/peer
+SOURCES := $(shell find pedestrian_ext configs projects tools -name __pycache__ -prune -o -print) setup.py
+
+# Through the environment, so that the shell never reads a folder's name as a command.
+override DATA := $(value DATA)
+export DATA
+
+.PHONY: install demo test lint benchmark
+
+install: $(VENV)/installed
+
+demo: install
+	@$(BIN)/pedext demo $${DATA:+"$$DATA"}
+
+test: install
+	$(BIN)/python -m pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: install $(PEER)
+	$(BIN)/python benchmarks/training.py --peer $(PEER) $${DATA:+"$$DATA"}
+
+$(VENV)/dependencies: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --upgrade pip
+	$(BIN)/python -m pip install ".[dev]"
+	@touch $@ $(VENV)/installed
+
+# Not an editable install, which mim cannot find.
+$(VENV)/installed: $(VENV)/dependencies $(SOURCES)
+	$(BIN)/python -m pip install --quiet --no-deps --force-reinstall .
+	@touch $@
+
+# Ultralytics is AGPL, so it stays out of the environment. It shares that environment's torch.
+$(PEER): | $(VENV)/dependencies
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ \
+		ultralytics==8.4.190 ultralytics-thop psutil polars polars-runtime-32

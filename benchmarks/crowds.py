@@ -1,0 +1,96 @@
+"""Times a whole YOLOv8n-P2 training step, and takes its peak memory, with few people and with very many.
+
+    python benchmarks/crowds.py [--people 20 800] [--size 640] [--batch 16] [--heights 16 160]
+
+Both crowds draw their heights from one log-uniform range, so the larger has 40 times the cells inside boxes.
+Each runs in a process of its own, and the processes take their steps in turn. Needs Linux or macOS.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import cache
+
+
+@cache
+def prepare(people: int, size: int, batch: int, heights: tuple[int, int]) -> tuple:
+    import numpy as np
+    import torch
+    from mmengine.optim import build_optim_wrapper
+    from mmengine.registry import init_default_scope
+    from mmyolo.registry import MODELS
+
+    from pedestrian_ext.engine import machine
+    from pedestrian_ext.engine.configs import load_config
+
+    cfg, device = load_config("yolov8n-p2.py"), machine.choose_device(None)
+    machine.keep_freed_memory()
+    init_default_scope(cfg.default_scope)
+    torch.manual_seed(0)
+    model = MODELS.build(cfg.model).to(device, memory_format=torch.channels_last)
+    wrapper = build_optim_wrapper(model, cfg.optim_wrapper)
+    wrapper.configure(batch, machine.choose_precision(None, device))
+
+    rng = np.random.default_rng(0)
+    extents = np.exp(rng.uniform(*np.log(heights), (batch * people, 1))) * [0.4, 1]
+    corners = rng.uniform(0, size - extents)
+    rows = np.column_stack(
+        [np.arange(batch).repeat(people), np.zeros(len(corners)), corners, corners + extents]
+    )
+    images = torch.randint(256, (batch, size, size, 3), dtype=torch.uint8).permute(0, 3, 1, 2)
+    return model, wrapper, {"inputs": images, "data_samples": {"bboxes_labels": torch.tensor(rows).float()}}
+
+
+def step(*case: object) -> tuple[float, int]:
+    import torch
+
+    import pedestrian_ext.engine  # noqa: F401
+
+    model, wrapper, batch = prepare(*case)
+    started = time.perf_counter()
+    model.train_step(batch, wrapper)["loss"].item()
+    seconds = time.perf_counter() - started
+    if wrapper.device == "cuda":
+        return seconds, torch.cuda.max_memory_allocated()
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--people", nargs="+", type=int, default=[20, 800])
+    parser.add_argument("--size", type=int, default=640)
+    parser.add_argument("--batch", type=int, default=16)
+    parser.add_argument("--heights", nargs=2, type=int, default=[16, 160])
+    parser.add_argument("--steps", type=int, default=5, help="timed steps, after two of warm-up")
+    args = parser.parse_args()
+    results = {people: [] for people in args.people}
+    with ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        pools = {people: stack.enter_context(ProcessPoolExecutor(1, spawn)) for people in results}
+        for _ in range(args.steps + 2):
+            for people, pool in pools.items():
+                results[people].append(
+                    pool.submit(step, people, args.size, args.batch, tuple(args.heights)).result()
+                )
+    rows = {
+        people: (statistics.median(s for s, _ in runs[2:]), runs[-1][1]) for people, runs in results.items()
+    }
+    base_seconds, base_peak = rows[args.people[0]]
+    print("| People per image | Step, s | Peak memory, GB |\n|---|---|---|")
+    for people, (seconds, peak) in rows.items():
+        print(
+            f"| {people} | {seconds:.2f} ({seconds / base_seconds:.2f}x) | {peak / 1e9:.2f} ({peak / base_peak:.2f}x) |"
+        )
+
+
+if __name__ == "__main__":
+    main()
