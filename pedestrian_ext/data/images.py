@@ -28,6 +28,7 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = (5, 6, 7, 8)
+_END_OF_JPEG = b"\xff\xd9"
 
 
 def read_image(path: str | Path, at_least: int | None = None) -> NDArray[np.uint8]:
@@ -40,8 +41,13 @@ def read_image(path: str | Path, at_least: int | None = None) -> NDArray[np.uint
 
     with _opened(path) as file:
         turn = _UPRIGHT.get(_orientation(file))
+        long_side = max(file.size)
         if at_least:
             file.draft(None, (at_least, 1) if file.width >= file.height else (1, at_least))
+        if file.format == "JPEG" and file.mode in ("RGB", "L") and turn is None:
+            decoded = _decode_whole_jpeg(path, reduction=round(long_side / max(file.size)))
+            if decoded is not None:
+                return decoded
         image = file if turn is None else file.transpose(turn)
         if image.mode.startswith("I"):
             # Pillow's own conversion would clip 16-bit grey at 255, leaving a white image.
@@ -49,6 +55,23 @@ def read_image(path: str | Path, at_least: int | None = None) -> NDArray[np.uint
             return np.repeat(grey[..., None], 3, axis=2)
         rgb = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
     return np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), np.uint8)
+
+
+def _decode_whole_jpeg(path: str | Path, reduction: int) -> NDArray[np.uint8] | None:
+    """OpenCV decodes straight into an array, where Pillow makes copies; but it may pad a cut file."""
+    import cv2
+
+    flags = {
+        1: cv2.IMREAD_COLOR,
+        2: cv2.IMREAD_REDUCED_COLOR_2,
+        4: cv2.IMREAD_REDUCED_COLOR_4,
+        8: cv2.IMREAD_REDUCED_COLOR_8,
+    }
+    content = Path(path).read_bytes()
+    if reduction not in flags or not content.endswith(_END_OF_JPEG):
+        return None
+    image = cv2.imdecode(np.frombuffer(content, np.uint8), flags[reduction] | cv2.IMREAD_IGNORE_ORIENTATION)
+    return None if image is None else np.asarray(image, np.uint8)
 
 
 def image_size(path: str | Path) -> tuple[int, int]:

@@ -94,7 +94,8 @@ def _with_sizes(part: Part, normalised: bool) -> Part:
         held = _in_pixels(held)
         for image in np.flatnonzero(~sizes.all(axis=1)).tolist():
             message = (
-                f"{held.path(image)} is missing or unreadable, and its labels need its size. Restore it."
+                f"{held.path(image)} is missing or unreadable, and its labels need its size. "
+                "Restore it, or set image_root (--image-root) to the images' folder."
             )
             problems.append(Problem("unknown-size", message))
     return Part(held, problems)

@@ -22,7 +22,7 @@ def test_pixels_and_size_are_upright(tmp_path, suffix, orientation):
     with Image.open(path) as image:
         upright = ImageOps.exif_transpose(image)
     assert image_size(path) == upright.size
-    assert (read_image(path) == np.asarray(upright)[..., ::-1]).all()
+    assert abs(read_image(path).astype(int) - np.asarray(upright)[..., ::-1]).mean() < 1
 
 
 @pytest.mark.parametrize(
@@ -44,9 +44,10 @@ def test_every_mode_gives_writable_bgr(tmp_path, mode, colour, bgr):
 @pytest.mark.parametrize(
     ("at_least", "long_side"), [(10, 101), (100, 101), (101, 201), (402, 801), (9999, 801)]
 )
-def test_reduced_decoding_keeps_enough(tmp_path, at_least, long_side):
-    save_turned(tmp_path / "a.jpg", 6, (801, 333))
-    assert read_image(tmp_path / "a.jpg", at_least).shape[0] == long_side
+@pytest.mark.parametrize(("orientation", "long_axis"), [(1, 1), (6, 0)])
+def test_reduced_decoding_keeps_enough(tmp_path, at_least, long_side, orientation, long_axis):
+    save_turned(tmp_path / "a.jpg", orientation, (801, 333))
+    assert read_image(tmp_path / "a.jpg", at_least).shape[long_axis] == long_side
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png"])
