@@ -8,6 +8,8 @@ from pathlib import Path
 
 import platformdirs
 
+UNFINISHED = ".unfinished-"
+
 
 def cache_dir(kind: str) -> Path:
     """The folder for one kind of cache. Anything in it can be rebuilt."""
@@ -19,7 +21,7 @@ def cache_dir(kind: str) -> Path:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path that takes the place of ``path`` only if the block finishes."""
-    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    scratch = path.with_name(f"{UNFINISHED}{uuid.uuid4().hex[:8]}.{path.name}")
     try:
         yield scratch
         with scratch.open("r+b") as written:
@@ -27,3 +29,9 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove_unfinished(folder: Path) -> None:
+    """Removes the scratch files of killed processes. The caller must be the folder's only writer."""
+    for path in folder.glob(f"{UNFINISHED}*"):
+        path.unlink(missing_ok=True)

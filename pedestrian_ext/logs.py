@@ -3,7 +3,8 @@
 import logging
 import logging.handlers
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 
 class PendingLog(logging.handlers.MemoryHandler):
@@ -23,6 +24,22 @@ class PendingLog(logging.handlers.MemoryHandler):
 
 
 pending_log = PendingLog()
+
+
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk is reported once, when a checkpoint cannot be written, not at every line."""
+
+
+@contextmanager
+def log_file(path: Path) -> Iterator[logging.Handler]:
+    handler = _LogFile(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    try:
+        yield handler
+    finally:
+        with suppress(OSError):
+            handler.close()
 
 
 def hold_warnings() -> None:

@@ -1,6 +1,7 @@
 """The arguments that every command on a config shares."""
 
 import argparse
+import os
 from typing import Any
 
 from pedestrian_ext.logs import hold_warnings
@@ -30,4 +31,6 @@ def overrides_from(args: argparse.Namespace) -> dict[str, Any]:
     from pedestrian_ext.engine.configs import parse_overrides
 
     flags = {name: value for name in ("work_dir", "launcher", "resume") if (value := vars(args).get(name))}
+    if "launcher" in args and args.launcher is None and "TORCHELASTIC_RUN_ID" in os.environ:
+        flags["launcher"] = "pytorch"  # Else each of torchrun's processes would start a run of its own.
     return parse_overrides(args.cfg_options) | flags

@@ -6,19 +6,21 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import cv2
 import torch
-from mmengine.dist import is_distributed
+from mmengine.config import Config
 from mmengine.logging import MMLogger
 from mmengine.model import MMDistributedDataParallel, convert_sync_batchnorm, revert_sync_batchnorm
 from mmengine.runner import Runner
 from torch import nn
 
-from pedestrian_ext.logs import pending_log
+from pedestrian_ext.errors import InputError
+from pedestrian_ext.logs import log_file, pending_log
 
 
 class QuietRunner(Runner):
@@ -31,12 +33,14 @@ class QuietRunner(Runner):
             super().__init__(work_dir=nowhere, visualizer=visualizer, **arguments)
 
     def setup_env(self, env_cfg: dict) -> None:
-        if self._launcher == "pytorch" and self.device == "cpu" and not is_distributed():
-            torch.distributed.init_process_group("gloo")  # MMEngine would first select a GPU.
         # MMEngine forces fork on the whole program, which macOS does not support. The loaders take it.
         self.start_method = env_cfg.get("mp_cfg", {}).get("mp_start_method")
-        default = torch.multiprocessing.get_start_method()
-        super().setup_env({**env_cfg, "mp_cfg": {"mp_start_method": default}})
+        env_cfg = {**env_cfg, "mp_cfg": {"mp_start_method": torch.multiprocessing.get_start_method()}}
+        if self.device == "cuda":
+            super().setup_env(env_cfg)
+        else:
+            with mock.patch("torch.cuda.set_device"):  # Every launcher calls it, even for gloo.
+                super().setup_env({**env_cfg, "dist_cfg": {**env_cfg.get("dist_cfg", {}), "backend": "gloo"}})
         cv2.setNumThreads(1)
 
     def build_logger(self, log_level: int | str = "INFO", **_: Any) -> MMLogger:
@@ -71,22 +75,28 @@ class QuietRunner(Runner):
         )
 
     @contextmanager
-    def writing_to(self, folder: Path, log_name: str, vis_backends: list[dict]) -> Iterator[None]:
+    def writing_to(self, folder: Path, log_name: str, vis_backends: str | list) -> Iterator[None]:
         """Sends the log, with all that came before, and the visualiser's output to a folder."""
         self._work_dir = self._log_dir = str(folder)
-        log = (
-            logging.FileHandler(folder / log_name, encoding="utf-8")
-            if self.rank == 0
-            else logging.NullHandler()
-        )
-        log.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        if vis_backends:
-            cfg = {"type": "Visualizer", "name": uuid.uuid4().hex, "vis_backends": vis_backends}
-            self.visualizer = self.build_visualizer(cfg)
-            self.visualizer.add_config(self.cfg)
+        with ExitStack() as stack:
+            log = (
+                stack.enter_context(log_file(folder / log_name)) if self.rank == 0 else logging.NullHandler()
+            )
+            stack.enter_context(pending_log.sent_to(log))
+            if vis_backends and self.rank == 0:
+                self._open_visualiser(vis_backends)
+                stack.callback(self.visualizer.close)
+            yield
+
+    def _open_visualiser(self, backends: str | list) -> None:
+        listed = [backends] if isinstance(backends, str) else backends
+        configs = [{"type": backend} if isinstance(backend, str) else dict(backend) for backend in listed]
         try:
-            with pending_log.sent_to(log):
-                yield
-        finally:
-            self.visualizer.close()
-            log.close()
+            self.visualizer = self.build_visualizer(
+                {"type": "Visualizer", "name": uuid.uuid4().hex, "vis_backends": configs}
+            )
+            # MLflow's back end reopens each handler's stream, and later uploads files from work_dir.
+            with mock.patch.object(self.logger, "handlers", []):
+                self.visualizer.add_config(Config({**self.cfg.to_dict(), "work_dir": self.work_dir}))
+        except (ImportError, KeyError) as error:
+            raise InputError(f"vis_backends cannot be opened: {error}") from error

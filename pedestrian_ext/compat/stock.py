@@ -79,6 +79,9 @@ class PlainCheckpointHook(Hook):
         checkpoint["message_hub"]["log_scalars"] = {}
         checkpoint.update(plain(checkpoint))
 
+    def after_load_checkpoint(self, runner: Any, checkpoint: dict) -> None:
+        checkpoint.get("meta", {}).pop("config", None)  # MMEngine would run this text when it resumes.
+
 
 def adapt_stock_config(cfg: Config) -> list[str]:
     """Repairs what would stop a stock config on current libraries. Returns what the user should know."""

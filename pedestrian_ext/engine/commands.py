@@ -86,6 +86,8 @@ def info(config: str | Path, overrides: dict[str, Any] | None = None) -> dict[st
 
 def _stock_runner(cfg: Config, folder: Path) -> Runner:
     cfg.work_dir = str(folder)
+    if cfg.get("load_from") and "://" not in cfg.load_from:
+        read_checkpoint(Path(cfg.load_from).expanduser())  # for its messages
     for note in adapt_stock_config(cfg):
         say(f"Note: {note}")
     runner = RUNNERS.build(cfg) if "runner_type" in cfg else Runner.from_cfg(cfg)

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from pedestrian_ext.engine.console import progress_bar
+from pedestrian_ext.engine.machine import keep_freed_memory
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.evaluation.metric import PedestrianMetric
 
@@ -31,6 +33,7 @@ class TrainLoop(EpochBasedTrainLoop):
 
     def run(self) -> torch.nn.Module:
         runner = self.runner
+        keep_freed_memory()
         runner.call_hook("before_train")
         with progress_bar(self.max_iters, self.iter) as self.bar:
             while self.epoch < self.max_epochs and not self.stop_training:
@@ -76,7 +79,11 @@ class TrainLoop(EpochBasedTrainLoop):
 
         # The losses are sums over a batch. Per image, they compare across batch sizes.
         images, batches = self.dataloader.sampler.share * runner.world_size, len(self.dataloader)
-        means = {name: total / (images if "loss" in name else batches) for name, total in totals.items()}
+        shares = all_gather_object(totals)
+        means = {
+            name: fmean(share[name] for share in shares) / (images if "loss" in name else batches)
+            for name in totals
+        }
         rate = wrapper.optimizer.param_groups[0]["lr"]
         return {"epoch": self.epoch, "lr": rate, **means, "train_seconds": time.perf_counter() - started}
 

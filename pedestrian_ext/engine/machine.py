@@ -30,7 +30,7 @@ def choose_workers(wanted: int | None, device: str) -> int:
     if wanted is not None:
         return wanted
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cores //= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    cores //= int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # Slurm gives each task its own cores already.
     return max(min(cores - 1, 8), 1) if device == "cuda" else min(cores // 8, 4)
 
 
@@ -38,6 +38,7 @@ def keep_freed_memory() -> None:
     """Stops glibc from handing large tensors back to the kernel, only to fault them in at the next step."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
+        libc.malloc_trim(0)  # What reading the annotations freed is not needed again.
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, -1)
 

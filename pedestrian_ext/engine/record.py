@@ -79,9 +79,10 @@ def check_same_run(stored: Record, current: Record) -> None:
     """Resuming may change where and how a run is carried out, and may lengthen it. Nothing else."""
 
     def identity(record: Record) -> dict[str, Any]:
-        free = (*CIRCUMSTANCES, "epochs", "val_interval", "custom_hooks")
+        free = (*CIRCUMSTANCES, "epochs", "batch_size", "val_interval", "custom_hooks")
         settings = {key: value for key, value in record["settings"].items() if key not in free}
-        return {**settings, "dataset": record["dataset"], "processes": record["hardware"]["processes"]}
+        batch = record["settings"]["batch_size"] * record["hardware"]["processes"]
+        return {**settings, "dataset": record["dataset"], "batch_size times processes": batch}
 
     changes = list(_differences(identity(stored), identity(current), ""))
     before, now = stored["settings"]["epochs"], current["settings"]["epochs"]

@@ -3,15 +3,16 @@
 import itertools
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from mmengine.dist import broadcast_object_list, is_main_process, master_only
+from mmengine.dist import master_only
 
+from pedestrian_ext.engine.processes import from_main
 from pedestrian_ext.errors import InputError
-from pedestrian_ext.files import replacing
+from pedestrian_ext.files import remove_unfinished, replacing
 
 RECORD, LAST, BEST, PREDICTIONS, SCORES = (
     "run.json",
@@ -36,21 +37,15 @@ def numbered(folder: Path) -> Iterator[Path]:
 @contextmanager
 def claimed(candidates: Iterator[Path], resume: bool = False) -> Iterator[Path]:
     """Holds the first candidate that no other process is using and, unless resuming, holds no results."""
-    answer: list[Any] = [None]
-    lock = None
-    if is_main_process():
-        try:
-            answer[0], lock = _first_free(candidates, resume)
-        except InputError as error:
-            answer[0] = error
-    broadcast_object_list(answer)
-    if isinstance(answer[0], InputError):
-        raise answer[0]
-    try:
-        yield answer[0]
-    finally:
-        if lock is not None:
-            lock.release()
+    with ExitStack() as held:
+
+        def claim() -> Path:
+            folder, lock = _first_free(candidates, resume)
+            held.callback(lock.release)
+            remove_unfinished(folder)
+            return folder
+
+        yield from_main(claim)
 
 
 def training_folders(work_dir: str | None, name: str, resume: bool) -> Iterator[Path]:

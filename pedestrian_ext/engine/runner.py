@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from mmengine.config import Config
-from mmengine.dist import barrier, broadcast
+from mmengine.dist import broadcast
 from mmengine.model import BaseModel, is_model_wrapper
 from mmyolo.registry import RUNNERS
 from torch import nn
@@ -19,11 +19,13 @@ from pedestrian_ext.compat.runner import QuietRunner
 from pedestrian_ext.data import Dataset, open_dataset
 from pedestrian_ext.data.loading.augment import Augmentation
 from pedestrian_ext.data.loading.batches import EpochOrder, ScoringBatches, TrainBatches
-from pedestrian_ext.engine import checkpoints, machine, run_folder, settings
+from pedestrian_ext.data.loading.sharing import ThroughPipe, shared_memory_holds
+from pedestrian_ext.engine import checkpoints, faults, machine, run_folder, settings
 from pedestrian_ext.engine.configs import write_resolved
 from pedestrian_ext.engine.console import epoch_line, say
 from pedestrian_ext.engine.ema import WeightAverage
 from pedestrian_ext.engine.loops import ScoringLoop, TrainLoop
+from pedestrian_ext.engine.processes import from_main
 from pedestrian_ext.engine.record import Record, add_epoch, check_same_run, merit_of, new_record
 from pedestrian_ext.engine.run_folder import BEST, LAST, PREDICTIONS, RECORD, SCORES, write_json
 from pedestrian_ext.engine.schedule import WarmupLinearSchedule
@@ -67,7 +69,6 @@ class PedestrianRunner(QuietRunner):
         self.dataset = dataset_of(cfg)
         settings.set_class_count(cfg.model, self.dataset.classes)
         self.workers = machine.choose_workers(cfg.num_workers, device := machine.choose_device(cfg.device))
-        machine.keep_freed_memory()
         super().__init__(
             device,
             model=cfg.model,
@@ -186,14 +187,14 @@ class PedestrianRunner(QuietRunner):
 
     def _restore(self, folder: Path) -> None:
         """Continues from last.pth if there is one. Only otherwise does ``load_from`` apply."""
-        resuming = run_folder.holds_results(folder)
+        resuming = from_main(lambda: run_folder.holds_results(folder))
         if self.cfg.load_from and not resuming:
             say(checkpoints.load_what_fits(self.bare_model, Path(self.cfg.load_from).expanduser()))
         self.average = WeightAverage(self.bare_model, **self.cfg.ema)
         self.scored_model = self.average.model
         if not resuming:
             return
-        checkpoint = checkpoints.read_checkpoint(folder / LAST)
+        checkpoint = from_main(lambda: checkpoints.read_checkpoint(folder / LAST))
         if "training" not in checkpoint:
             raise InputError(
                 f"{folder / LAST} holds weights alone, so training cannot resume. Use load_from."
@@ -212,7 +213,7 @@ class PedestrianRunner(QuietRunner):
             "load_from"
         ]
         if self.record["best"] and self.record["best"]["epoch"] < self.epoch:
-            checkpoints.read_checkpoint(folder / BEST)  # The end of the run needs it, so fail now.
+            from_main(lambda: checkpoints.read_checkpoint(folder / BEST))  # The end needs it, so fail now.
         say(f"Resuming after epoch {self.epoch}.")
 
     def _save(self, name: str, **others: Any) -> None:
@@ -241,8 +242,9 @@ class PedestrianRunner(QuietRunner):
         say(f"{self.dataset.root}: {counts} images of {', '.join(self.dataset.classes)}")
 
     def _finish(self, folder: Path, loop: ScoringLoop) -> None:
-        barrier()
-        self.scored_model.load_state_dict(checkpoints.read_checkpoint(folder / BEST)["state_dict"])
+        self.scored_model.load_state_dict(
+            from_main(lambda: checkpoints.read_checkpoint(folder / BEST))["state_dict"]
+        )
         say(f"best.pth is epoch {self.record['best']['epoch']}, chosen on val by {self.cfg.best_by}.")
         self.record.update(status="finished", metrics=self._score(loop, self.dataset.test_split_name, folder))
         write_json(folder / RECORD, self.record)
@@ -268,7 +270,11 @@ class PedestrianRunner(QuietRunner):
 
     @contextmanager
     def _reporting_to(self, folder: Path, log: str) -> Iterator[None]:
-        with self.writing_to(folder, log, self.cfg.vis_backends):
+        nominal = self.cfg.optim_wrapper.get("nominal_batch_size")
+        with (
+            faults.explained(self.cfg.batch_size, nominal),
+            self.writing_to(folder, log, self.cfg.vis_backends),
+        ):
             for note in self.dataset.notes:
                 say(f"Note: {note}")
             self.call_hook("before_run")
@@ -285,11 +291,14 @@ class PedestrianRunner(QuietRunner):
     def _loader(self, batches: TrainBatches | ScoringBatches, order: Any) -> DataLoader:
         # Scoring only copies cached pixels, which is not worth a process.
         workers = self.workers if isinstance(batches, TrainBatches) else 0
+        # Each worker keeps two batches ready, and the other processes on this node need as much.
+        in_flight = 2 * (workers + 1) * self.cfg.batch_size * 3 * self.cfg.img_size**2 * self.world_size
         return DataLoader(
             batches,
             batch_size=None,
             sampler=order,
             num_workers=workers,
+            collate_fn=ThroughPipe if workers and not shared_memory_holds(2 * in_flight) else None,
             persistent_workers=workers > 0,
             pin_memory=self.device == "cuda",
             multiprocessing_context=self.start_method if workers else None,

@@ -10,6 +10,7 @@ from torch.utils.data import Dataset
 from pedestrian_ext.data.annotations import Annotations
 from pedestrian_ext.data.loading.augment import GREY, Augmentation, Tile
 from pedestrian_ext.data.loading.image_cache import ImageCache
+from pedestrian_ext.data.loading.sharing import SharesArrays
 
 STRIDE = 32  # Input sides are multiples of the coarsest level's stride.
 
@@ -43,14 +44,16 @@ class EpochOrder:
             yield BatchKey(self.epoch, mine[start : start + self.batch_size])
 
 
-class _Batches(Dataset):
+class _Batches(SharesArrays, Dataset):
+    local = ("annotations",)
+
     def __init__(self, annotations: Annotations, img_size: int) -> None:
         self.annotations, self.img_size = annotations, img_size
         self.cache = ImageCache(annotations, img_size)
         self.metainfo = {"classes": annotations.classes}
 
     def __len__(self) -> int:
-        return len(self.annotations)
+        return len(self.cache.sizes)
 
 
 class TrainBatches(_Batches):
@@ -62,6 +65,11 @@ class TrainBatches(_Batches):
         super().__init__(annotations, img_size)
         self.augmentation, self.seed = augmentation, seed
         self.mosaic_epochs = augmentation.mosaic_epochs(epochs)
+        # Boxes are clipped to the image here, as the official scorers clip them.
+        size, fitted = (np.tile(x, 2)[annotations.owners] for x in (annotations.sizes, self.cache.sizes))
+        boxes = annotations.boxes.clip(0, size) * (fitted / size)
+        self.rows = np.column_stack([annotations.labels, boxes, annotations.ignored])
+        self.starts = annotations.starts
 
     def __getitem__(self, key: BatchKey) -> dict[str, Any]:
         pixels = np.empty((len(key.images), self.img_size, self.img_size, 3), np.uint8)
@@ -82,11 +90,7 @@ class TrainBatches(_Batches):
         }
 
     def _tile(self, image: int) -> Tile:
-        """Boxes are clipped to the image here, as the official scorers clip them."""
-        source, rows = self.annotations, self.annotations.rows(image)
-        size, fitted = np.tile(source.sizes[image], 2), np.tile(self.cache.sizes[image], 2)
-        boxes = source.boxes[rows].clip(0, size) * (fitted / size)
-        return Tile(self.cache[image], np.column_stack([source.labels[rows], boxes, source.ignored[rows]]))
+        return Tile(self.cache[image], self.rows[self.starts[image] : self.starts[image + 1]])
 
 
 class ScoringBatches(_Batches):

@@ -10,13 +10,15 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
+from filelock import FileLock
 from numpy.typing import NDArray
 from tqdm import tqdm
 
 from pedestrian_ext.data.annotations import Annotations
 from pedestrian_ext.data.images import check_images, read_image
+from pedestrian_ext.data.loading.sharing import SharesArrays
 from pedestrian_ext.errors import InputError
-from pedestrian_ext.files import cache_dir, replacing
+from pedestrian_ext.files import cache_dir, remove_unfinished, replacing
 
 DEFAULT_LIMIT_GB = 32
 
@@ -32,28 +34,30 @@ def read_fitted(path: Path, width: int, height: int) -> NDArray[np.uint8]:
     return np.asarray(cv2.resize(image, (width, height), interpolation=method), np.uint8)
 
 
-class ImageCache:
+class ImageCache(SharesArrays):
     """``cache[i]`` is image i as BGR, with its longer side at ``long_side``.
 
     Building it decodes every image, so a damaged one is found before training starts. Images that do not fit
     within the limit are decoded again at each use, and give the same pixels.
     """
 
+    local = ("_pixels",)  # Each worker maps the file for itself.
+
     def __init__(self, annotations: Annotations, long_side: int) -> None:
         check_images(annotations)
-        self.annotations = annotations
+        self.root, self.names = annotations.image_root, annotations.file_names
         self.sizes = fitted_sizes(annotations.sizes, long_side)
         self.starts = np.concatenate([[0], np.cumsum(3 * self.sizes.prod(axis=1))])
         self.file = cache_dir("images") / f"{_key(annotations, long_side)}.bgr"
         self._pixels: NDArray[np.uint8] | None = None
-        if self.file.exists():
-            with contextlib.suppress(OSError):  # Marks it as recently used, unless another user owns it.
-                self.file.touch()
-        else:
-            self._build()
-
-    def __getstate__(self) -> dict:
-        return {**vars(self), "_pixels": None}  # A spawned worker maps the file for itself.
+        try:
+            os.utime(self.file)  # Marks it as recently used.
+        except OSError:
+            # One builder at a time: the others then find it built, and any unfinished file is abandoned.
+            with FileLock(cache_dir("locks") / "images"):
+                remove_unfinished(self.file.parent)
+                if not self.file.exists():
+                    self._build()
 
     def __getitem__(self, image: int) -> NDArray[np.uint8]:
         if self._pixels is None:
@@ -67,11 +71,11 @@ class ImageCache:
         return self._pixels[self.starts[image] : self.starts[image + 1]].reshape(height, width, 3)
 
     def _decode(self, image: int) -> NDArray[np.uint8]:
-        return read_fitted(self.annotations.path(image), *self.sizes[image].tolist())
+        return read_fitted(self.root / str(self.names[image]), *self.sizes[image].tolist())
 
     def _build(self) -> None:
         room = _make_room(self.file.parent, int(self.starts[-1]))
-        count, threads = len(self.annotations), torch.get_num_threads()
+        count, threads = len(self.names), torch.get_num_threads()
         bar = tqdm(total=count, desc="Decoding images", unit="image", leave=False, disable=None)
         with (
             replacing(self.file) as scratch,
@@ -99,10 +103,7 @@ def _key(annotations: Annotations, long_side: int) -> str:
 
 def _make_room(folder: Path, wanted: int) -> int:
     """Evicts the least recently used files as needed, and returns the bytes that a new one may take."""
-    files = []
-    for path in folder.iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            files.append((path.stat().st_mtime, path.stat().st_size, path))
+    files = [(path.stat().st_mtime, path.stat().st_size, path) for path in folder.iterdir()]
     used = sum(size for _, size, _ in files)
     limit = min(_limit(), (shutil.disk_usage(folder).free + used) // 2)
     for _, size, path in sorted(files):

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from mmcv.ops import batched_nms
 from mmdet.structures import DetDataSample
+from mmdet.utils import reduce_mean
 from mmengine.dist import get_world_size
 from mmengine.structures import InstanceData
 from mmyolo.models.task_modules import BatchTaskAlignedAssigner
@@ -103,8 +104,10 @@ class TaskAlignedHead(nn.Module):
         distances = torch.cat([centres - boxes[:, :2], boxes[:, 2:] - centres], 1) / strides
         loss_dfl = (_distribution_focal_loss(sides, distances).mean(1) * scores).sum()
 
-        # Summed over the images of all processes, as the recipe's learning rate assumes.
-        scale = images * get_world_size() / scores.sum().clamp(min=1)
+        # Summed over the images, as the recipe's learning rate assumes. Processes share one normaliser and
+        # then average their gradients, so together they equal one process with all their images.
+        processes = get_world_size()
+        scale = images * processes / reduce_mean(scores.sum()).clamp(min=1 / processes)
         assigned = torch.zeros_like(targets.labels, dtype=torch.bool).index_fill_(0, positives.targets, True)
         return {
             "loss_cls": self.cls_weight * loss_cls * scale,
