@@ -84,11 +84,16 @@ def _candidates(x: Floats, y: Floats, truth: Regions, least: float) -> Iterator[
     cuts = np.flatnonzero(np.diff(counts.cumsum() // PAIRS_AT_ONCE)) + 1
     for start, stop in pairwise([0, *cuts, len(truth)]):
         runs = counts[start:stop]
-        places = np.arange(runs.sum()) + np.repeat(firsts[start:stop] - (runs.cumsum() - runs), runs)
+        places = runs_of(firsts[start:stop], runs)
         heights = y[places]
         level = (heights >= top[start:stop].repeat(runs)) & (heights <= bottom[start:stop].repeat(runs))
         rows = np.flatnonzero(level)
         yield places[rows], np.arange(start, stop).repeat(runs)[rows]
+
+
+def runs_of(starts: Indices, lengths: Indices) -> Indices:
+    """The ranges of these starts and lengths, end to end."""
+    return np.arange(lengths.sum()) + np.repeat(starts - (lengths.cumsum() - lengths), lengths)
 
 
 def flags(rows: Indices | list[int], length: int) -> Flags:

@@ -11,6 +11,7 @@ from pedestrian_ext.data import ANY_CLASS, open_dataset
 from pedestrian_ext.data.policies import LabelPolicy, resolve_policy
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.evaluation import PROTOCOLS, Detections, score
+from pedestrian_ext.evaluation.protocols import paper
 
 LEFT, RIGHT, NOBODY = (10, 10, 50, 110), (200, 10, 240, 110), (400, 200, 440, 300)
 REGION = (300, 100, 600, 400, ANY_CLASS, 1)
@@ -82,6 +83,14 @@ def test_paper_drops_faint_detections_and_clips_where_it_can():
     unsized = one("paper", replace(truth, sizes=truth.sizes * 0), found)
     assert unsized["ap"] == 0
     assert "unknown size" in unsized["notes"][0]
+
+
+@pytest.mark.parametrize("block", [1, 50])
+def test_paper_does_not_depend_on_its_block_size(monkeypatch, block):
+    scene = crowd(5, classes=("head", "person"), grid=4, tied=True)
+    expected = one("paper", *scene)
+    monkeypatch.setattr(paper, "DETECTIONS_AT_ONCE", block)
+    assert one("paper", *scene) == expected
 
 
 def test_coco_sizes_go_by_the_stated_area():

@@ -1,9 +1,13 @@
 """The rule behind both papers' tables, which is that of Ultralytics' validator up to 8.3."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
+from numpy.typing import NDArray
 
 from pedestrian_ext.data.annotations import Annotations
-from pedestrian_ext.evaluation.boxes import Floats, Regions, clip
+from pedestrian_ext.evaluation.boxes import Floats, Indices, Regions, clip
 from pedestrian_ext.evaluation.curves import (
     RECALLS,
     Curve,
@@ -14,8 +18,8 @@ from pedestrian_ext.evaluation.curves import (
     trapezoids,
     with_class_curves,
 )
-from pedestrian_ext.evaluation.detections import Detections, cap_notes
-from pedestrian_ext.evaluation.matching import Rule, best_choices, match_best, overlaps
+from pedestrian_ext.evaluation.detections import Detections, cap_notes, stable_order
+from pedestrian_ext.evaluation.matching import Rule, best_choices, match_best, overlaps, runs_of
 
 MIN_SCORE = 0.001
 MAX_DETECTIONS = 300
@@ -24,26 +28,30 @@ RULE = Rule(epsilon=1e-7, last_wins=True)
 IOUS = np.linspace(0.5, 0.95, 10).astype(np.float32)
 CONFIDENCES = np.linspace(0, 1, 1000)
 SMOOTHING = 101
+DETECTIONS_AT_ONCE = 1 << 16
 KEYS = ("precision", "recall", "ap50", "ap")
 
 
 def evaluate(annotations: Annotations, detections: Detections, curves: bool) -> Scores:
     offered = detections[detections.scores > MIN_SCORE]
-    found = offered.ranked(annotations.image_ids).top(MAX_DETECTIONS)
-    notes = cap_notes(len(offered) - len(found), MAX_DETECTIONS)
+    people = replace(annotations, source=None, unabridged=None).take_rows(~annotations.ignored)
+    blocks = [_match(people, images, found) for images, found in _blocks(people, offered)]
+    scores, labels, levels = map(np.concatenate, zip(*blocks, strict=True))
+    notes = cap_notes(len(offered) - len(scores), MAX_DETECTIONS)
     if unsized := np.count_nonzero((annotations.sizes <= 0).any(axis=1)):
         notes.append(f"{unsized} images are of unknown size, so their boxes are clipped only at 0.")
-    sizes = np.where(annotations.sizes > 0, annotations.sizes, np.inf)
-    found = found.with_boxes(clip(found.boxes.astype(np.float32), found.images, sizes))
-    rows = Regions(annotations.owners, clip(annotations.boxes.astype(np.float32), annotations.owners, sizes))
 
     classes: dict[str, Scores] = {name: dict.fromkeys(KEYS) for name in annotations.classes}
     traced, by_confidence = {}, []
     for label, name in enumerate(annotations.classes):
-        targets = rows[(annotations.labels == label) & ~annotations.ignored]
-        if len(targets):
-            traced[name], aps = _match(found[found.labels == label], targets)
+        if targets := int((people.labels == label).sum()):
+            own = labels == label
+            order = stable_order(-scores[own])
+            ranked, reached = scores[own][order], levels[own][order]
+            hits = [(reached & (1 << level)) > 0 for level in range(len(IOUS))]
+            aps = [_average_precision(Curve.corners(ranked, hit, targets)) for hit in hits]
             classes[name].update(ap50=aps[0], ap=mean(aps))
+            traced[name] = Curve.trace(ranked, hits[0], targets)
             by_confidence.append(_by_confidence(traced[name]))
 
     threshold = None
@@ -59,15 +67,33 @@ def evaluate(annotations: Annotations, detections: Detections, curves: bool) -> 
     return with_class_curves(result, traced, len(annotations)) if curves else result
 
 
-def _match(found: Detections, targets: Regions) -> tuple[Curve, list[float]]:
-    """One class's curve at IoU 0.5, and its AP at each IoU."""
-    choices = best_choices(overlaps(found, targets, RULE))
-    hits = []
-    for iou in IOUS:
+def _blocks(people: Annotations, found: Detections) -> Iterator[tuple[Indices, Detections]]:
+    """The images in order of id, a cacheful at a time, with their detections."""
+    by_image = np.argsort(found.images, kind="stable")
+    counts = np.bincount(found.images, minlength=len(people))
+    starts, images = counts.cumsum() - counts, np.argsort(people.image_ids)
+    cuts = np.flatnonzero(np.diff(counts[images].cumsum() // DETECTIONS_AT_ONCE)) + 1
+    for block in np.split(images, cuts):
+        part = found[by_image[runs_of(starts[block], counts[block])]]
+        yield block, replace(part, images=np.arange(len(block)).repeat(counts[block]))
+
+
+def _match(people: Annotations, images: Indices, found: Detections) -> tuple[Floats, Indices, NDArray]:
+    """The scores and labels of the detections that count, and a bit for each IoU at which they hit."""
+    truth, found = people.take_images(images), found.ranked(np.arange(len(images))).top(MAX_DETECTIONS)
+    sizes = np.where(truth.sizes > 0, truth.sizes, np.inf)
+
+    def placed(owners: Indices, labels: Indices, boxes: Floats) -> Regions:
+        # Each class of each image is matched as an image of its own.
+        return Regions(owners * len(truth.classes) + labels, clip(boxes.astype(np.float32), owners, sizes))
+
+    targets = placed(truth.owners, truth.labels, truth.boxes)
+    choices = best_choices(overlaps(placed(found.images, found.labels, found.boxes), targets, RULE))
+    levels = np.zeros(len(found), np.uint16)
+    for level, iou in enumerate(IOUS):
         choices = choices[choices.overlap >= iou]
-        hits.append(match_best(choices, np.zeros(len(targets), bool), len(found))[0])
-    aps = [_average_precision(Curve.corners(found.scores, hit, len(targets))) for hit in hits]
-    return Curve.trace(found.scores, hits[0], len(targets)), aps
+        levels |= match_best(choices, truth.ignored, len(found))[0] * np.uint16(1 << level)
+    return found.scores, found.labels, levels
 
 
 def _average_precision(curve: Curve) -> float:
