@@ -85,24 +85,26 @@ def write_resolved(cfg: Config, work_dir: Path) -> None:
             for key, value in resolved.items()
         ]
         scratch.write_text("".join(lines), encoding="utf-8")
-    if cfg.filename:
-        _keep_modules(_module_folders(Path(cfg.filename)), work_dir)
+    for name, file in user_modules(cfg).items():
+        (work_dir / MODULES / name).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(work_dir / MODULES / name) as scratch:
+            shutil.copyfile(file, scratch)
 
 
 def _listed(imports: str | list[str] | None) -> list[str]:
     return [imports] if isinstance(imports, str) else imports or []
 
 
-def _keep_modules(folders: list[Path], work_dir: Path) -> None:
+def user_modules(cfg: Config) -> dict[str, Path]:
+    """The files that have been imported from beside a config, by their path from there."""
+    folders, files = _module_folders(Path(cfg.filename)) if cfg.filename else [], {}
     for name, module in list(sys.modules.items()):
-        file = Path(vars(module).get("__file__") or "") if hasattr(module, "__dict__") else Path()
+        file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
         depth = name.count(".") + (file.stem == "__init__")
         ours = name.partition(".")[0] in ("pedestrian_ext", "__main__", "__mp_main__")
         if file.suffix == ".py" and not ours and depth < len(file.parents) and file.parents[depth] in folders:
-            copy = work_dir / MODULES / file.relative_to(file.parents[depth])
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(copy) as scratch:
-                shutil.copyfile(file, scratch)
+            files[file.relative_to(file.parents[depth]).as_posix()] = file
+    return files
 
 
 def _module_folders(config: Path) -> list[Path]:

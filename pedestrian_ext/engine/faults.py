@@ -37,4 +37,7 @@ def _smaller_batch(batch_size: int, nominal: int | None) -> str:
     if nominal is None:
         return f"Try batch_size={batch_size // 2}."
     size = max(size for size in range(1, batch_size // 2 + 1) if nominal % size == 0)
-    return f"Try batch_size={size}. That keeps the recipe, since gradients are summed over {nominal} images."
+    return (
+        f"Try batch_size={size}, with --resume if an epoch has finished. That keeps the recipe, since "
+        f"gradients are summed over {nominal} images."
+    )

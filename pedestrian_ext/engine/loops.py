@@ -119,7 +119,9 @@ class ScoringLoop(BaseLoop):
         runner.call_hook(f"before_{stage}")
         runner.call_hook(f"before_{stage}_epoch")
         model = runner.scored_model.eval()
-        with progress_bar(len(self.dataloader), description="Scoring") as bar:
+        # cuDNN would otherwise round to TF32, and tune itself again for every shape.
+        exact = torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False)
+        with exact, progress_bar(len(self.dataloader), description="Scoring") as bar:
             for index, loaded in enumerate(self.dataloader):
                 samples = [DetDataSample(metainfo=meta) for meta in loaded["metas"]]
                 batch = {"inputs": loaded["inputs"], "data_samples": samples}

@@ -63,9 +63,10 @@ class SummingOptimWrapper(OptimWrapper):
 
     def configure(self, total_batch_size: int, precision: str) -> None:
         self.count = self.full_count = max(round(self.nominal_batch_size / total_batch_size), 1)
+        self.images_per_step = total_batch_size * self.full_count
         for group in self.optimizer.param_groups:  # Decay keeps its strength per image.
             if group.get("weight_decay"):
-                group["weight_decay"] *= total_batch_size * self.full_count / self.nominal_batch_size
+                group["weight_decay"] *= self.images_per_step / self.nominal_batch_size
         self.dtype = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
         self.scaler = torch.amp.GradScaler(self.device, enabled=precision == "fp16")
 

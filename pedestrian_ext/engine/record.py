@@ -1,8 +1,11 @@
 """The run record, run.json: all that is needed to judge a run and to compare it with another."""
 
+import ast
+import hashlib
 import platform
 from collections.abc import Iterator, Mapping
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
@@ -11,17 +14,24 @@ from torch import nn
 from pedestrian_ext import __version__
 from pedestrian_ext.compat.plain import plain
 from pedestrian_ext.data import Dataset
+from pedestrian_ext.engine.configs import user_modules
 from pedestrian_ext.engine.machine import describe_hardware
 from pedestrian_ext.engine.settings import CIRCUMSTANCES
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.models.complexity import count_gflops, count_parameters
 
 FORMAT_VERSION = 1
+AMENDABLE = ("epochs", "batch_size", "val_interval", "custom_hooks")
 Record = dict[str, Any]
 
 
 def new_record(
-    name: str, cfg: Config, dataset: Dataset, model: nn.Module, machine: Mapping[str, Any]
+    name: str,
+    cfg: Config,
+    dataset: Dataset,
+    model: nn.Module,
+    images_per_step: int,
+    machine: Mapping[str, Any],
 ) -> Record:
     libraries = ("torch", "torchvision", "mmengine", "mmdet", "mmyolo", "numpy")
     return {
@@ -30,8 +40,11 @@ def new_record(
         "name": name,
         "settings": plain(cfg.to_dict()),
         "seed": cfg.seed,
+        "images_per_step": images_per_step,
         "label_policy": dataset.label_policy,
         "dataset": dataset.describe(),
+        "images": _describe_images(dataset),
+        "modules": {name: _code_digest(file) for name, file in user_modules(cfg).items()},
         "versions": {
             "pedestrian_ext": __version__,
             "python": platform.python_version(),
@@ -42,10 +55,26 @@ def new_record(
         "gflops": count_gflops(model, cfg.img_size),
         "timings": {},
         "history": [],
+        "amendments": [],
         "best": None,
         "metrics_split": dataset.test_split_name,
         "metrics": {},
     }
+
+
+def _describe_images(dataset: Dataset) -> dict[str, int]:
+    """Enough to notice replaced images on any machine, and held-out ones that are also trained on."""
+    train, val, final = (
+        {split.path(image) for image in range(len(split))}
+        for split in map(dataset.split, ("train", "val", dataset.test_split_name))
+    )
+    size = sum(path.stat().st_size for path in train | val | final)
+    return {"bytes": size, "held_out_but_trained_on": len(train & (val | final))}
+
+
+def _code_digest(file: Path) -> str:
+    """Comments, layout and line endings do not count."""
+    return hashlib.sha256(ast.unparse(ast.parse(file.read_bytes())).encode()).hexdigest()[:16]
 
 
 def add_epoch(record: Record, entry: dict[str, Any], merit: float | None) -> bool:
@@ -75,24 +104,36 @@ def merit_of(scores: Mapping[str, float], best_by: str) -> float:
     return -choices[best_by] if best_by.endswith("mr2") else choices[best_by]
 
 
-def check_same_run(stored: Record, current: Record) -> None:
-    """Resuming may change where and how a run is carried out, and may lengthen it. Nothing else."""
+def carry_over(stored: Record, current: Record) -> list[str]:
+    """Makes ``current`` the continuation of ``stored``, and returns what has changed within what may.
 
-    def identity(record: Record) -> dict[str, Any]:
-        free = (*CIRCUMSTANCES, "epochs", "batch_size", "val_interval", "custom_hooks")
-        settings = {key: value for key, value in record["settings"].items() if key not in free}
-        batch = record["settings"]["batch_size"] * record["hardware"]["processes"]
-        return {**settings, "dataset": record["dataset"], "batch_size times processes": batch}
-
-    changes = list(_differences(identity(stored), identity(current), ""))
-    before, now = stored["settings"]["epochs"], current["settings"]["epochs"]
-    if now < before:
-        changes.append(f"epochs was {before} and is now {now}")
-    if changes:
+    That is where and how the run is carried out, its length, and how an optimiser step is cut into batches.
+    """
+    if changes := list(_differences(_identity(stored), _identity(current), "")):
         raise InputError(
             f"This is not the run that is being resumed: {'; '.join(changes[:5])}. "
             "Undo the change, or start a new run with load_from set to its checkpoint."
         )
+    before, now = stored["settings"]["epochs"], current["settings"]["epochs"]
+    if now < before:
+        raise InputError(f"epochs was {before} and is now {now}. A resumed run can only be lengthened.")
+    changes = list(_differences(_amendable(stored), _amendable(current), ""))
+    current.update({key: stored[key] for key in ("name", "timings", "history", "amendments", "best")})
+    current["settings"]["load_from"] = stored["settings"]["load_from"]
+    current["amendments"] += [{"after_epoch": len(stored["history"]), "change": text} for text in changes]
+    return changes
+
+
+def _identity(record: Record) -> dict[str, Any]:
+    settings = {
+        key: value for key, value in record["settings"].items() if key not in (*CIRCUMSTANCES, *AMENDABLE)
+    }
+    return settings | {key: record[key] for key in ("dataset", "images", "modules", "images_per_step")}
+
+
+def _amendable(record: Record) -> dict[str, Any]:
+    hardware = {key: record["hardware"][key] for key in ("processes", "precision", "cpu", "gpu")}
+    return {key: record["settings"][key] for key in AMENDABLE} | hardware
 
 
 def _differences(before: Any, now: Any, path: str) -> Iterator[str]:

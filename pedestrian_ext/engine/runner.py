@@ -26,7 +26,7 @@ from pedestrian_ext.engine.console import epoch_line, say
 from pedestrian_ext.engine.ema import WeightAverage
 from pedestrian_ext.engine.loops import ScoringLoop, TrainLoop
 from pedestrian_ext.engine.processes import from_main
-from pedestrian_ext.engine.record import Record, add_epoch, check_same_run, merit_of, new_record
+from pedestrian_ext.engine.record import Record, add_epoch, carry_over, merit_of, new_record
 from pedestrian_ext.engine.run_folder import BEST, LAST, PREDICTIONS, RECORD, SCORES, write_json
 from pedestrian_ext.engine.schedule import WarmupLinearSchedule
 from pedestrian_ext.errors import InputError
@@ -182,7 +182,9 @@ class PedestrianRunner(QuietRunner):
             "processes": self.world_size,
             "workers": self.workers,
         }
-        self.record = new_record(self.name, cfg, self.dataset, self.bare_model, how)
+        self.record = new_record(
+            self.name, cfg, self.dataset, self.bare_model, self.optim_wrapper.images_per_step, how
+        )
         return final_loop
 
     def _restore(self, folder: Path) -> None:
@@ -200,7 +202,7 @@ class PedestrianRunner(QuietRunner):
                 f"{folder / LAST} holds weights alone, so training cannot resume. Use load_from."
             )
         training = checkpoint["training"]
-        check_same_run(training["record"], self.record)
+        changes = carry_over(training["record"], self.record)
         checkpoints.load_exactly(self.scored_model, checkpoint["state_dict"], folder / LAST)
         self.bare_model.load_state_dict(training["weights"])
         self.optim_wrapper.load_state_dict(training["optimizer"])
@@ -208,13 +210,10 @@ class PedestrianRunner(QuietRunner):
             scheduler.load_state_dict(state)
         self.average.steps = training["average_steps"]
         self.train_loop.continue_after(checkpoint["meta"]["epoch"])
-        self.record.update({key: training["record"][key] for key in ("timings", "history", "best")})
-        self.cfg.load_from = self.record["settings"]["load_from"] = training["record"]["settings"][
-            "load_from"
-        ]
+        self.cfg.load_from = self.record["settings"]["load_from"]
         if self.record["best"] and self.record["best"]["epoch"] < self.epoch:
             from_main(lambda: checkpoints.read_checkpoint(folder / BEST))  # The end needs it, so fail now.
-        say(f"Resuming after epoch {self.epoch}.")
+        say("; ".join([f"Resuming after epoch {self.epoch}", *changes]) + ".")
 
     def _save(self, name: str, **others: Any) -> None:
         meta = {
@@ -240,6 +239,8 @@ class PedestrianRunner(QuietRunner):
             f"{self.cfg.img_size} px, training in {record['hardware']['precision']} on {self.device}"
         )
         say(f"{self.dataset.root}: {counts} images of {', '.join(self.dataset.classes)}")
+        if seen := record["images"]["held_out_but_trained_on"]:
+            say(f"Note: {seen} of the scored images are also trained on, which inflates every score.")
 
     def _finish(self, folder: Path, loop: ScoringLoop) -> None:
         self.scored_model.load_state_dict(

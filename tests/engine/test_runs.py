@@ -158,6 +158,7 @@ def test_another_seed_gives_another_run(finished, scenes, tmp_path):
         ({"resume": True, "img_size": 96}, "img_size was 64 and is now 96"),
         ({"resume": True, "epochs": 2}, "epochs was 4"),
         ({"resume": True, "model.backbone.widen_factor": 0.5}, r"widen_factor was 0\.25"),
+        ({"resume": True, "batch_size": 16}, "images_per_step was 8 and is now 16"),
         ({"resume": True, "split_policy": "paper-8-2"}, "split_policy"),
     ],
 )
@@ -166,6 +167,23 @@ def test_a_folder_that_holds_another_run_stays_as_it_is(finished, scenes, settin
     with pytest.raises(InputError, match=message):
         train(scenes, finished, **FOUR_EPOCHS | settings)
     assert contents(finished) == before
+
+
+def test_resuming_notices_a_replaced_image_and_records_a_smaller_batch(finished, scenes, tmp_path):
+    run, data = shutil.copytree(finished, tmp_path / "run"), shutil.copytree(scenes, tmp_path / "data")
+    shutil.copy(data / "images/generated_train_000001.jpg", data / "images/generated_train_000000.jpg")
+    with pytest.raises(InputError, match=r"images\.bytes"):
+        train(data, run, **FOUR_EPOCHS, resume=True)
+    train(scenes, run, **FOUR_EPOCHS | {"resume": True, "epochs": 5, "batch_size": 2})
+    changes = ["epochs was 4 and is now 5", "batch_size was 4 and is now 2"]
+    assert record(run)["amendments"] == [{"after_epoch": 4, "change": change} for change in changes]
+
+
+def test_scoring_on_training_images_is_said_and_recorded(scenes, tmp_path, capsys):
+    data = shutil.copytree(scenes, tmp_path / "data")
+    shutil.copy(data / "train.json", data / "val.json")
+    assert record(train(data, tmp_path / "run"))["images"]["held_out_but_trained_on"] == 10
+    assert "also trained on" in capsys.readouterr().out
 
 
 def test_a_folder_in_use_is_refused(scenes, tmp_path):
@@ -257,6 +275,11 @@ def test_the_documented_block_of_ones_own_trains_and_its_run_stands_alone(
     assert all(key.startswith("neck") or "channel_gate" in key for key in added)
     gammas = [trained[key] for key in added if key.endswith("gamma")]
     assert len(gammas) == 2 + 4 and all(gamma.any() for gamma in gammas)
+
+    source = tmp_path / "mine/my_blocks.py"
+    source.write_text(source.read_text().replace("sigmoid", "tanh"))
+    with pytest.raises(InputError, match=r"modules\.my_blocks\.py"):
+        train(scenes, run, tmp_path / "mine/my_yolo.py", resume=True)
 
     shutil.rmtree(tmp_path / "mine")
     del sys.modules["my_blocks"]
