@@ -78,7 +78,7 @@ def main() -> None:
         data = write_dataset(Path(scratch, "data"), train=10, val=5, size=(96, 64))
         common = {
             "data_root": str(data),
-            "img_size": 64,
+            "img_size": 128,
             "batch_size": 4,
             "epochs": args.epochs,
             "device": "cpu",

@@ -91,6 +91,17 @@ class QuietRunner(Runner):
     def _open_visualiser(self, backends: str | list) -> None:
         listed = [backends] if isinstance(backends, str) else backends
         configs = [{"type": backend} if isinstance(backend, str) else dict(backend) for backend in listed]
+        for config in configs:
+            if (
+                config["type"] == "MLflowVisBackend"
+            ):  # MLflow now refuses the file store that this would open.
+                store = Path(self.work_dir, "vis_data")
+                config.setdefault("exp_name", "pedestrian_ext")
+                config.setdefault("tracking_uri", os.environ.get("MLFLOW_TRACKING_URI"))
+                if config["tracking_uri"] is None:
+                    config.update(
+                        tracking_uri=f"sqlite:///{store / 'mlflow.db'}", artifact_location=store.as_uri()
+                    )
         try:
             self.visualizer = self.build_visualizer(
                 {"type": "Visualizer", "name": uuid.uuid4().hex, "vis_backends": configs}

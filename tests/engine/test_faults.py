@@ -23,7 +23,7 @@ from pedestrian_ext.engine import commands
 from pedestrian_ext.errors import InputError
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses signals and /proc")
-ENV = {"PYTHONPATH": str(Path(__file__).parents[2])}
+ENV = {"PYTHONPATH": str(Path(__file__).parents[2]), "GLOO_SOCKET_IFNAME": "lo"}
 
 
 def start(data, folder, *launcher, config="yolov8n.py", **settings):
@@ -150,7 +150,13 @@ def test_two_processes_equal_one_though_some_of_their_batches_hold_nobody(tmp_pa
     config.write_text(
         "_base_ = 'pedestrian_ext::yolov8n.py'\ncustom_hooks = [dict(type='frozen_norms.FrozenNorms')]"
     )
-    settings = {"epochs": 2, "precision": "fp32", "augment.mosaic": 0, "model.test_cfg.score_thr": 0.0}
+    settings = {
+        "epochs": 2,
+        "img_size": 320,
+        "precision": "fp32",
+        "augment.mosaic": 0,
+        "model.test_cfg.score_thr": 0.0,
+    }
     settings |= {"optim_wrapper.nominal_batch_size": 4, "optim_wrapper.clip_grad": None}
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -173,6 +179,7 @@ def test_two_processes_equal_one_though_some_of_their_batches_hold_nobody(tmp_pa
     ]
     assert_close(*sums, rtol=1e-3, atol=1e-5)
     assert record(two)["history"][-1]["loss"] == pytest.approx(record(one)["history"][-1]["loss"], rel=1e-4)
+    assert record(one)["history"][-1]["loss_bbox"] > 0.5  # so the shared normaliser took part
     assert out.count("Epoch 2/2") == (two / "train.log").read_text().count("Epoch 2/2") == 1
     assert {path.name for path in two.iterdir()} == {path.name for path in one.iterdir()}
 

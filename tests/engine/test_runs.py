@@ -17,7 +17,13 @@ from pedestrian_ext.engine.configs import load_config
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.evaluation import read_results, score
 
-FOUR_EPOCHS = {"epochs": 4, "model.test_cfg.score_thr": 0.0, "optim_wrapper.nominal_batch_size": 8}
+# At 64 px no box of an untrained head fits a person well enough to be assigned.
+FOUR_EPOCHS = {
+    "epochs": 4,
+    "img_size": 160,
+    "model.test_cfg.score_thr": 0.0,
+    "optim_wrapper.nominal_batch_size": 8,
+}
 
 
 @pytest.fixture(scope="module")
@@ -56,13 +62,14 @@ def test_a_run_leaves_its_folder_and_record(finished):
         "official",
     )
     assert [entry["epoch"] for entry in run["history"]] == [1, 2, 3, 4]
+    assert all(entry["loss_bbox"] > 0 for entry in run["history"])
     for protocol in "paper", "coco":
         assert {"precision", "recall", "ap50", "ap"} < run["metrics"][protocol].keys()
     best = run["history"][run["best"]["epoch"] - 1]["val"]
     assert best["coco/ap"] == run["metrics"]["coco"]["ap"] == max(e["val"]["coco/ap"] for e in run["history"])
     meta = torch.load(finished / "best.pth", weights_only=True)["meta"]
     assert (meta["epoch"], meta["dataset_meta"]["classes"]) == (run["best"]["epoch"], ("person",))
-    assert meta["config"]["img_size"] == 64
+    assert meta["config"]["img_size"] == 160
 
 
 def test_the_predictions_give_the_recorded_scores(finished, scenes):
@@ -155,7 +162,7 @@ def test_another_seed_gives_another_run(finished, scenes, tmp_path):
     ("settings", "message"),
     [
         ({}, "already holds a run"),
-        ({"resume": True, "img_size": 96}, "img_size was 64 and is now 96"),
+        ({"resume": True, "img_size": 96}, "img_size was 160 and is now 96"),
         ({"resume": True, "epochs": 2}, "epochs was 4"),
         ({"resume": True, "model.backbone.widen_factor": 0.5}, r"widen_factor was 0\.25"),
         ({"resume": True, "batch_size": 16}, "images_per_step was 8 and is now 16"),
