@@ -19,7 +19,7 @@ from pedestrian_ext.compat.runner import QuietRunner
 from pedestrian_ext.data import Dataset, open_dataset
 from pedestrian_ext.data.loading.augment import Augmentation
 from pedestrian_ext.data.loading.batches import EpochOrder, ScoringBatches, TrainBatches
-from pedestrian_ext.data.loading.sharing import ThroughPipe, shared_memory_holds
+from pedestrian_ext.data.loading.sharing import ThroughPipe, quiet_worker, shared_memory_holds
 from pedestrian_ext.engine import checkpoints, faults, machine, run_folder, settings
 from pedestrian_ext.engine.configs import write_resolved
 from pedestrian_ext.engine.console import epoch_line, say
@@ -300,6 +300,7 @@ class PedestrianRunner(QuietRunner):
             sampler=order,
             num_workers=workers,
             collate_fn=ThroughPipe if workers and not shared_memory_holds(2 * in_flight) else None,
+            worker_init_fn=quiet_worker,
             persistent_workers=workers > 0,
             pin_memory=self.device == "cuda",
             multiprocessing_context=self.start_method if workers else None,

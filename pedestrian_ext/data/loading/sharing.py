@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,12 @@ class ThroughPipe:
 
     def __reduce__(self) -> tuple:
         return pickle.loads, (self.pickled,)
+
+
+def quiet_worker(_worker: int) -> None:
+    """A worker prints a traceback if the training process stops while taking a batch. Its real errors are
+    raised in that process anyway."""
+    sys.excepthook = lambda *_: None
 
 
 def shared_memory_holds(size: int) -> bool:
