@@ -10,13 +10,10 @@ from pedestrian_ext.files import replacing
 
 
 def to_coco(split: Annotations) -> dict[str, Any]:
-    """Ignore regions become ``iscrowd``. COCO has none for all classes, so each class gets a copy of those.
-
-    Many tools need integer ids: if ours are not, the images are numbered from 1.
-    """
+    """Ignore regions become ``iscrowd``. COCO has none for all classes, so each class gets a copy."""
     split.require_sizes()
     assert split.areas is not None and split.scenes is not None
-    ids = split.image_ids.tolist() if split.image_ids.dtype.kind == "i" else range(1, len(split) + 1)
+    ids = _integer_ids(split.image_ids.tolist())
     images = [
         {"id": image_id, "file_name": name, "width": width, "height": height}
         | ({"scene": scene} if scene else {})
@@ -41,6 +38,12 @@ def to_coco(split: Annotations) -> dict[str, Any]:
             annotations.append({"id": len(annotations) + 1, "category_id": category_id, **fields})
     categories = [{"id": i, "name": name} for i, name in zip(split.category_ids, split.classes, strict=True)]
     return {"info": {}, "categories": categories, "images": images, "annotations": annotations}
+
+
+def _integer_ids(ids: list[int | str]) -> list[int]:
+    """Many tools need integers. 000040 stays 40, or results for the copy would fit the wrong originals."""
+    numbers = [int(i) for i in ids if isinstance(i, int) or (i.isdecimal() and len(i) < 16)]
+    return numbers if len(set(numbers)) == len(ids) else list(range(1, len(ids) + 1))
 
 
 def write_coco(split: Annotations, path: Path) -> None:

@@ -156,6 +156,10 @@ class Dataset:
             self._note_overlaps()
         return Part(self._splits[name], self._problems(origin.parts))
 
+    def coco_file(self, name: str) -> Path | None:
+        """The first file that a split is read from, if the format is COCO."""
+        return next(iter(self._layout.coco_files.get(self._origins[name].parts[0], ())), None)
+
     def describe(self) -> dict[str, Any]:
         """Plain values for the run record. None of them depends on the machine or the folder."""
         return {
@@ -237,6 +241,11 @@ class Dataset:
             f"{len(pieces[1])} of {len(pool)} images are held out as val, keeping each of {len(set(groups))} "
             "cameras, folders or stretches of frames on one side."
         )
+        if not splits.is_by_chance(groups, pieces[1]):
+            self._notes.append(
+                "The groups are so few that added images can move one to the other side. "
+                "`pedext data --to-coco` writes the split down for good."
+            )
         return pool.take_images(pieces[origin.piece])
 
 

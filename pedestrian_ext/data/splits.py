@@ -68,6 +68,11 @@ def groups_of(file_names: Sequence[str], scenes: Sequence[str]) -> list[str]:
     return [levels[-1] for levels in nested]
 
 
+def is_by_chance(groups: Sequence[str], val: NDArray[np.int64]) -> bool:
+    """Whether the hash alone chose these validation images, so that no group's size played a part."""
+    return {groups[image] for image in val.tolist()} == {g for g in set(groups) if _draw(g) < VAL_SHARE}
+
+
 def cut_by_group(groups: Sequence[str]) -> list[NDArray[np.int64]]:
     """Training and validation images, with each group on one side.
 

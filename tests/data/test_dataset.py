@@ -103,3 +103,10 @@ def test_a_damaged_or_unusable_cache_costs_only_time(tmp_path, monkeypatch):
     assert open_dataset(root).describe() == expected
     monkeypatch.setenv("PEDEXT_CACHE", str(root / "val.json"))
     assert open_dataset(root).describe() == expected
+
+
+@pytest.mark.parametrize(("cameras", "warned"), [(2, True), (60, False)])
+def test_a_split_that_added_images_can_move_says_so(tmp_path, cameras, warned):
+    opened = open_dataset(write(tmp_path, {"a.json": coco({f"cam{n}/0.jpg": [{}] for n in range(cameras)})}))
+    opened.split("val")
+    assert any("can move" in note for note in opened.notes) == warned

@@ -11,6 +11,7 @@ from pycocotools.coco import COCO
 
 from pedestrian_ext.cli import main
 from pedestrian_ext.data import open_dataset
+from pedestrian_ext.data.conversion import to_coco
 from pedestrian_ext.data.images import read_image
 
 SIZE = (160, 120)
@@ -130,3 +131,10 @@ def test_the_training_stack_is_not_imported(root):
 def test_real_samples(real_data, report, folder, data_format, boxes, problems):
     found = report(real_data / "native" / folder)
     assert (found["format"], found["boxes"], set(kinds(found))) == (data_format, boxes, problems)
+
+
+def test_numbered_images_keep_their_numbers_in_coco(tmp_path):
+    root = write(
+        tmp_path / "data", {"val.txt": "000.jpg 1,1,5,5,0\n001.jpg", "000.jpg": SIZE, "001.jpg": SIZE}
+    )
+    assert [image["id"] for image in to_coco(open_dataset(root).split("val"))["images"]] == [0, 1]

@@ -44,12 +44,13 @@ def _read(tree: Tree, files: Sequence[str], rtts: bool) -> Rows:
                 if (
                     len(box) != 4
                     or not label.is_integer()
-                    or label < 0
+                    or not 0 <= label < 2**31
                     or (rtts and label >= len(RTTS_CLASSES))
                 ):
                     raise InputError(f"{where}: expected 'x1,y1,x2,y2,class', found '{text}'. Correct it.")
                 if rtts:
                     rows.add_box(where, image, RTTS_CLASSES[int(label)], from_inclusive(box))
                 else:
+                    rows.declare(str(int(label)), int(label) + 1)
                     rows.add_box(where, image, str(int(label)), box)
     return rows

@@ -42,7 +42,8 @@ def find(tree: Tree) -> Layout | None:
     # CityPersons' validation set is mostly passed round in this form.
     protocol = "citypersons" if b"_leftImg8bit" in tree.head(files[0], _HEAD) else None
     reads = {split: partial(_read, tree, names) for split, names in parts.items()}
-    return Layout(dict(reads), protocol=protocol, notes=notes)
+    paths = {split: [tree.root / name for name in names] for split, names in parts.items()}
+    return Layout(dict(reads), protocol=protocol, notes=notes, coco_files=paths)
 
 
 def _is_coco(name: str, head: bytes) -> bool:

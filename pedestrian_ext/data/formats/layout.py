@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pedestrian_ext.data.annotations import ANY_CLASS, Annotations
-from pedestrian_ext.data.formats.tree import UNSPLIT, grouped, split_of
+from pedestrian_ext.data.formats.tree import UNSPLIT, grouped, is_split_list, split_of
 from pedestrian_ext.data.images import MAX_PIXELS
 from pedestrian_ext.data.problems import Problem
 from pedestrian_ext.data.splits import stem
@@ -56,7 +56,7 @@ class Rows:
         image_id: int | str | None = None,
         scene: str = "",
     ) -> int:
-        """Returns the image's index. Without an id, its name less the suffix serves."""
+        """Returns the image's index. Unless each has an id of its own, names less their suffixes serve."""
         if min(size) < 0 or size[0] * size[1] > MAX_PIXELS or max(size) > MAX_PIXELS:
             raise InputError(
                 f"{where}: the image size {size[0]}x{size[1]} is negative or over the limit of "
@@ -123,7 +123,7 @@ class Rows:
             category_ids=tuple(self._category_ids.get(name, NO_ID) for name in self._labels),
             image_root=self.image_root,
             file_names=np.array(names, str),
-            image_ids=np.array(_ids_from(names) if None in ids else ids),
+            image_ids=np.array(_ids_from(names) if None in ids or len(set(ids)) < len(ids) else ids),
             sizes=np.array(sizes, np.int64).reshape(-1, 2),
             starts=np.cumsum([0, *self._counts], dtype=np.int64),
             boxes=table[order, :4],
@@ -159,6 +159,11 @@ class Layout:
     protocol: str | None = None
     normalised: bool = False  # boxes and polygons are fractions of the image's size
     notes: list[str] = field(default_factory=list)
+    coco_files: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # by part
+
+
+def _in_split_folder(name: str) -> bool:
+    return any(map(is_split_list, name.split("/")[:-1]))
 
 
 def by_split(names: Iterable[str], notes: list[str], by_folder: bool = False) -> dict[str, list[str]]:
@@ -167,6 +172,12 @@ def by_split(names: Iterable[str], notes: list[str], by_folder: bool = False) ->
     With ``by_folder``, a file's own name does not count, being that of an image.
     """
     parts = grouped(names, lambda name: split_of(posixpath.dirname(name) if by_folder else name))
+    if by_folder and parts.keys() == {"train", UNSPLIT} and not _in_split_folder(parts["train"][0]):
+        # With nothing held out beside it, a folder such as train_station is one place among the others.
+        notes.append(
+            f"{posixpath.dirname(parts['train'][0])} is not taken for a split, since no other is named."
+        )
+        return {UNSPLIT: sorted(parts["train"] + parts[UNSPLIT])}
     if UNSPLIT in parts and "train" not in parts and len(parts) > 1:
         parts["train"] = parts.pop(UNSPLIT)
         notes.append(f"What names no split, such as {parts['train'][0]}, is the training data.")

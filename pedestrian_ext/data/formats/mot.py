@@ -37,7 +37,7 @@ def find(tree: Tree) -> Layout | None:
     pattern = re.compile(r"(|.*/)(gt/gt\.txt|seqinfo\.ini)", re.IGNORECASE)
     folders = sorted({match[1] for name in files.values() if (match := pattern.fullmatch(name))})
     # MOT17 ships each video three times, once for each public detector.
-    distinct = list({re.sub(r"-(DPM|FRCNN|SDP)/$", "", folder): folder for folder in folders[::-1]}.values())
+    distinct = list({_video(folder): folder for folder in folders[::-1]}.values())
     notes = ["Each video is read once, not once for each detector."] if len(distinct) < len(folders) else []
     sequences = [
         _Sequence(f, *(files.get(f.lower() + name) for name in ("gt/gt.txt", "seqinfo.ini", "gt/labels.txt")))
@@ -50,10 +50,14 @@ def find(tree: Tree) -> Layout | None:
     by_folder = {sequence.folder: sequence for sequence in sequences}
     parts = {
         split: partial(_read, tree, [by_folder[folder] for folder in members])
-        for split, members in by_split(by_folder, notes).items()
+        for split, members in by_split(by_folder, notes, by_folder=True).items()
     }
     own_classes = any(sequence.class_names for sequence in sequences)
     return Layout(dict(parts), None if own_classes else numbered(CLASSES), notes=notes)
+
+
+def _video(folder: str) -> str:
+    return re.sub(r"-(DPM|FRCNN|SDP)$", "", folder.rstrip("/"))
 
 
 def _read(tree: Tree, sequences: Sequence[_Sequence]) -> Rows:
@@ -83,16 +87,21 @@ def _add_sequence(rows: Rows, tree: Tree, sequence: _Sequence, alone: bool) -> N
             f"{place}: the sequence has more than the limit of {MAX_FRAMES:,} frames. Cut it up."
         )
     folder = f"{sequence.folder}{info.get('imdir', 'img1')}/"
-    present = _frames_in(tree, folder, by_position=sequence.class_names is not None)
+    present = _frames_in(
+        tree, folder, from_cvat=sequence.class_names is not None, first=min(labelled, default=1)
+    )
     frames = sorted({*labelled, *(present or range(1, length + 1))})
     if len(frames) < length:
         message = f"{place} counts {length} frames; the {len(frames)} with an image or a label are read."
         rows.problems.append(Problem("short-sequence", message, blocks=False))
-    scene = posixpath.basename(sequence.folder.rstrip("/"))
+    # A video's side of a split must not depend on which detector's copy of it was unpacked.
+    title, scene = (
+        posixpath.basename(name) for name in (sequence.folder.rstrip("/"), _video(sequence.folder))
+    )
     images = {}
     for frame in frames:
         name = present.get(frame) or f"{folder}{frame:06d}{info.get('imext', '.jpg')}"
-        image_id = frame if alone else f"{scene}/{frame:06d}"
+        image_id = frame if alone else f"{title}/{frame:06d}"
         images[frame] = rows.add_image(place, name, (width, height), image_id, scene)
 
     own = [line for _, line in lines(tree.root / sequence.class_names)] if sequence.class_names else []
@@ -124,13 +133,23 @@ def _add_box(rows: Rows, image: int, where: str, values: list[float], own_classe
     )
 
 
-def _frames_in(tree: Tree, folder: str, by_position: bool) -> dict[int, str]:
+def _frames_in(tree: Tree, folder: str, from_cvat: bool, first: int) -> dict[int, str]:
+    """The image of each frame. ``first`` is the lowest frame with a label."""
     names = tree.images_by_folder.get(folder.rstrip("/"), [])
     if not names and tree.images_elsewhere and folder.count("/") == 1:
         names = tree.images_by_folder.get("", [])
-    if by_position or not all(stem(name).isdecimal() for name in names):
+    if from_cvat:
         return dict(enumerate(names, 1))
-    return {int(stem(name)): name for name in names}
+    if not all(stem(name).isdecimal() for name in names):
+        return dict(enumerate(sorted(names, key=_by_number), 1))
+    frames = {int(stem(name)): name for name in names}
+    # The format counts frames from 1, even where the tool that cut the video counted from 0.
+    return {frame + 1: name for frame, name in frames.items()} if 0 in frames and first > 0 else frames
+
+
+def _by_number(name: str) -> str:
+    """Sorts frame2 before frame10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
 
 
 def _read_info(path: Path) -> dict[str, str]:

@@ -1,10 +1,11 @@
 """The files of a dataset, listed once, by which readers recognise their layout and find their images."""
 
 import itertools
+import operator
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -38,6 +39,14 @@ def is_split_list(name: str) -> bool:
     return stem(name).lower() in _SPLIT_WORDS
 
 
+def split_lists(names: Sequence[str]) -> dict[str, list[str]]:
+    """Lists of images by split. One called trainval serves only where no train list lies beside it."""
+    lists = [
+        n for n in names if stem(n).lower() != "trainval" or n.replace("trainval.", "train.") not in names
+    ]
+    return grouped(lists, lambda name: split_of(stem(name)))
+
+
 def grouped(names: Iterable[str], key: Callable[[str], str]) -> dict[str, list[str]]:
     groups: dict[str, list[str]] = {}
     for name in names:
@@ -47,6 +56,17 @@ def grouped(names: Iterable[str], key: Callable[[str], str]) -> dict[str, list[s
 
 def by_folder(names: Iterable[str]) -> dict[str, list[str]]:
     return grouped(names, lambda name: name.rpartition("/")[0])
+
+
+@lru_cache(maxsize=1 << 16)
+def _kinship(first: str, second: str) -> tuple[int, int]:
+    """How many steps two folders' paths share at the end, and at the start."""
+    ours, theirs = ([step for step in folder.split("/") if step] for folder in (first, second))
+    return _shared(ours[::-1], theirs[::-1]), _shared(ours, theirs)
+
+
+def _shared(first: Sequence[str], second: Sequence[str]) -> int:
+    return sum(itertools.takewhile(bool, map(operator.eq, first, second)))
 
 
 def _walk(root: Path, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator[str]:
@@ -64,6 +84,13 @@ def _walk(root: Path, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator
             yield prefix + entry.name
 
 
+def _places(label_file: str) -> tuple[str, str]:
+    """Where a label file's image usually lies, less its suffix: in the images' folder, or beside the file."""
+    own = posixpath.splitext(label_file)[0]
+    usual = re.sub(r"(^|.*/)(labels|Annotations)/", lambda m: f"{m[1]}{_IMAGE_FOLDERS[m[2]]}/", own, count=1)
+    return usual, own
+
+
 class Tree:
     """Names are relative to ``root`` (those of images to ``image_root``), with forward slashes."""
 
@@ -79,17 +106,23 @@ class Tree:
             self.only = path.relative_to(self.root).as_posix()
         self.images_elsewhere = image_root is not None
         self.image_root = image_root or self.root
+        self._closest: dict[tuple[str, int], tuple[int, int]] = {}
 
     @cached_property
     def files(self) -> list[str]:
         if self.only is None:
             return list(_walk(self.root))
         # A lone file may lie in a home folder, so only its likely companions are listed.
+        settings = self.head(self.only, 65536) if self.candidates(".yaml", ".yml") else b""
         names = []
         for entry in sorted(self.root.iterdir()):
             if not entry.is_dir():
                 names.append(entry.name)
-            elif re.search(r"image|img|annot|label|^(gt|eval|train|val|test)", entry.name.lower()):
+            elif (
+                re.search(r"image|img|annot|label|^(gt|eval|train|val|test)", entry.name.lower())
+                or split_of(entry.name) != UNSPLIT
+                or os.fsencode(entry.name) in settings
+            ):
                 names.extend(_walk(self.root, f"{entry.name}/"))
         return names
 
@@ -134,17 +167,19 @@ class Tree:
 
     def find_image(self, name: str, near: str) -> str | None:
         """The image with the stem of ``name``; of several, the one whose path is most like both arguments."""
-        found = self._images_by_stem.get(stem(name).lower(), [])
+        found, folder = self._images_by_stem.get(stem(name).lower(), []), posixpath.dirname(name)
+        if folder:
+            if name in found:
+                return name
+            found = [image for image in found if self._may_stand_for(posixpath.dirname(image), folder)]
         if len(found) <= 1:
             return found[0] if found else None
-        if "/" in name and name in found:
-            return name
-        hints = {*words(posixpath.dirname(name)), *words(near)}
+        hints = {*words(folder), *words(near)}
 
         def likeness(image: str) -> tuple[object, ...]:
             folders = set(words(posixpath.dirname(image)))
             return (
-                "/" in name and f"/{image}".endswith(f"/{name}"),
+                _kinship(posixpath.dirname(image), folder)[0],
                 len(posixpath.commonpath([image, near])),
                 split_of(image) == split_of(near),
                 len(folders & hints),
@@ -161,19 +196,31 @@ class Tree:
             )
         return first
 
+    def _may_stand_for(self, actual: str, named: str) -> bool:
+        """Whether no folder of images at the depth of ``actual`` is more like the ``named`` one.
+
+        Cameras number their frames alike, so a namesake in the next folder is another image.
+        """
+        key = named, actual.count("/")
+        if key not in self._closest:
+            peers = (folder for folder in self.images_by_folder if folder.count("/") == key[1])
+            self._closest[key] = max(_kinship(folder, named) for folder in peers)
+        return _kinship(actual, named) == self._closest[key]
+
+    def has_image_for(self, label_file: str) -> bool:
+        return any(place in self._images_by_place for place in _places(label_file))
+
     def image_for_label(self, label_file: str, stated: str = "") -> str:
         """The image of a file that labels just one, or else the place where it is missing.
 
         People rename an image and its label file together, so a ``stated`` name is only the last resort.
         """
-        own = posixpath.splitext(label_file)[0]
-        usual = re.sub(
-            r"(^|.*/)(labels|Annotations)/", lambda m: f"{m[1]}{_IMAGE_FOLDERS[m[2]]}/", own, count=1
-        )
+        usual, own = _places(label_file)
         for place in (usual, own):
             if found := self._images_by_place.get(place):
                 return next((name for name in found if posixpath.basename(name) == stated), found[0])
-        for name in (own if own.lower().endswith(IMAGE_SUFFIXES) else f"{own}.jpg", stated):
+        restated = posixpath.join(posixpath.dirname(own), posixpath.basename(stated))
+        for name in (own if own.lower().endswith(IMAGE_SUFFIXES) else f"{own}.jpg", restated):
             image = self.find_image(name, label_file)
             # A namesake in another split is another image.
             splits = {split_of(posixpath.dirname(path)) for path in (image or "", label_file)}

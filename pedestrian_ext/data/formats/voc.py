@@ -10,7 +10,7 @@ from xml.parsers import expat
 
 from pedestrian_ext.data.formats.layout import Layout, Rows, by_split
 from pedestrian_ext.data.formats.text import flag, lines, numbers, whole
-from pedestrian_ext.data.formats.tree import Tree, grouped, is_split_list, split_of
+from pedestrian_ext.data.formats.tree import Tree, grouped, is_split_list, split_lists
 from pedestrian_ext.data.problems import Problem
 from pedestrian_ext.data.splits import stem
 from pedestrian_ext.errors import InputError
@@ -45,15 +45,13 @@ def from_inclusive(box: Sequence[float]) -> Sequence[float]:
 def _split_lists(tree: Tree) -> dict[str, list[str]]:
     names = [name for name in tree.candidates(".txt") if is_split_list(name)]
     names = [name for name in names if re.search(r"(^|/)imagesets/(main/)?[^/]+$", name.lower())]
-    lists: dict[str, list[str]] = {}
-    for name in names:
-        if stem(name).lower() != "trainval" or name.replace("trainval.", "train.") not in names:
-            lists.setdefault(split_of(stem(name)), []).append(name)
+    lists = split_lists(names)
     return {split: found for split, found in lists.items() if any(tree.head(name).strip() for name in found)}
 
 
 def _read_listed(tree: Tree, files: Sequence[str], lists: dict[str, list[str]], split: str) -> Rows:
     by_stem = grouped(files, stem)
+    folders = {posixpath.basename(posixpath.dirname(name)) for name in files}
     ids = {name: list(lines(tree.root / name)) for found in lists.values() for name in found}
     held_out = {line for name in lists.get("val", []) for _, line in ids[name]}
     entries = []
@@ -64,6 +62,9 @@ def _read_listed(tree: Tree, files: Sequence[str], lists: dict[str, list[str]], 
                 continue
             found = by_stem.get(posixpath.basename(line)) or by_stem.get(stem(line), [])
             found = [name for name in found if name.startswith(base)] or found
+            # Where the files lie in the id's own folder, a namesake in another labels another image.
+            if (folder := posixpath.dirname(line)) and posixpath.basename(folder) in folders:
+                found = [name for name in found if f"/{posixpath.dirname(name)}".endswith(f"/{folder}")]
             exact = [name for name in found if name[:-4].endswith(f"/{line}")]
             entries.append((where, line, id_list, next(iter(exact + found), None)))
 
@@ -88,9 +89,10 @@ def _read_all(tree: Tree, files: Sequence[str]) -> Rows:
     rows = Rows(tree.image_root, inclusive=True)
     annotated = {_add_file(rows, tree, file, str(tree.root / file)) for file in files}
     if tree.only is None:
-        stems = {stem(name) for name in tree.ending(".xml")}
+        elsewhere = set(tree.ending(".xml")).difference(files)
+        claimed = {tree.image_for_label(file) for file in elsewhere}
         for name in tree.images_beside(annotated):
-            if stem(name) not in stems:
+            if name not in claimed:
                 rows.leave_out(tree.image_root / name, "has no XML file")
     return rows
 

@@ -1,12 +1,13 @@
 """YOLO text: a file of fractional boxes for each image, from Ultralytics, Darknet or a labelling tool."""
 
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 
 from pedestrian_ext.data.formats.layout import Layout, Rows, by_split
 from pedestrian_ext.data.formats.text import lines, number_rows, whole
-from pedestrian_ext.data.formats.tree import Tree, grouped, is_split_list
+from pedestrian_ext.data.formats.tree import Tree, by_folder, grouped, is_split_list
 from pedestrian_ext.data.formats.yolo_settings import Settings, label_folder, read_settings
 from pedestrian_ext.data.problems import Problem
 from pedestrian_ext.data.splits import stem
@@ -23,7 +24,7 @@ def find(tree: Tree) -> Layout | None:
     if tree.only and not tree.candidates(".txt", ".yaml", ".yml"):
         return None
     texts = tree.candidates(".txt") if tree.only and not is_split_list(tree.only) else []
-    texts = [name for name in texts or tree.ending(".txt") if _may_hold_labels(name)]
+    texts = [name for name in texts or tree.ending(".txt") if _may_hold_labels(tree, name)]
     sampled = set(tree.in_folders_where(texts, _SAMPLE.search))
     labels = [
         name for name in texts if name in sampled or re.search(r"(^|/)(labels|obj_\w+_data)/", name.lower())
@@ -42,8 +43,8 @@ def find(tree: Tree) -> Layout | None:
     return Layout(dict(parts), normalised=True, notes=notes)
 
 
-def _may_hold_labels(name: str) -> bool:
-    return not (is_split_list(name) or _NOT_LABELS.fullmatch(stem(name)))
+def _may_hold_labels(tree: Tree, name: str) -> bool:
+    return not (is_split_list(name) or _NOT_LABELS.fullmatch(stem(name))) or tree.has_image_for(name)
 
 
 class _Reader:
@@ -57,11 +58,17 @@ class _Reader:
 
     def read_files(self, labels: Sequence[str]) -> Rows:
         items: list[Item] = [(name, self.image_of[name]) for name in labels]
-        if self.tree.only not in labels:
-            claimed = set(self.image_of.values())
-            beside = self.tree.images_beside({image for _, image in items})
-            items += [(None, image) for image in beside if image not in claimed]
-        return self._read(items)
+        if self.tree.only in labels:
+            return self._read(items)
+        claimed = set(self.image_of.values())
+        beside = self.tree.images_beside({image for _, image in items})
+        rows = self._read(items + [(None, image) for image in beside if image not in claimed])
+        used = by_folder(claimed)
+        depths = {folder.count("/") for folder in used}
+        for folder in self.tree.images_by_folder:
+            if folder and folder not in used and folder.count("/") in depths:
+                rows.leave_out(self.tree.image_root / folder, "has images but no label files")
+        return rows
 
     def read_entries(self, split: str) -> Rows:
         rows = self._read(self._items[split])
@@ -83,7 +90,9 @@ class _Reader:
     def _images_of(self, entry: str) -> list[str]:
         if entry.lower().endswith(".txt"):
             listed = (line.replace("\\", "/") for _, line in lines(self.tree.root / entry))
-            return [self.tree.image_named(name, entry, "images") for name in listed]
+            here = posixpath.dirname(entry)
+            names = (posixpath.join(here, name[2:]) if name.startswith("./") else name for name in listed)
+            return [self.tree.image_named(name, entry, "images") for name in names]
         folder = label_folder(entry)
         labelled = {image for label, image in self.image_of.items() if label.startswith(folder)}
         inside = [name for name in self.tree.images if name.startswith(entry)]

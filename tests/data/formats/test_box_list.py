@@ -24,3 +24,8 @@ def test_real_list_under_the_papers_settings(real_data):
     splits = opened.describe()["splits"].values()
     assert [split["images"] for split in splits] == [3458, 432, 432]
     assert sum(split["boxes"] for split in splits) == 7950
+
+
+def test_category_ids_follow_the_class_numbers(tmp_path):
+    split = open_dataset(write(tmp_path, {"val.txt": "a.jpg 1,1,5,5,10 1,1,5,5,2"})).split("val")
+    assert (split.classes, split.category_ids) == (("2", "10"), (3, 11))

@@ -80,3 +80,11 @@ def test_faults_name_the_line(tmp_path, line, message):
 def test_real_record(real_data):
     split = open_dataset(real_data / "native/crowdhuman").split("all")
     assert (split.ignored.tolist(), split.sizes.tolist()) == ([False] * 6 + [True], [[2048, 1356]])
+
+
+@pytest.mark.parametrize("given", ["", "annotation_train.odgt"])
+def test_each_archive_unpacked_into_its_own_folder(tmp_path, given):
+    images = [f"CrowdHuman_train0{n}/Images/{n},a.jpg" for n in (1, 2, 3)]
+    records = "\n".join(json.dumps({"ID": f"{n},a", "gtboxes": BOXES}) for n in (1, 2, 3))
+    write(tmp_path, dict.fromkeys(images, (100, 50)) | {"annotation_train.odgt": records})
+    assert open_dataset(tmp_path / given).split("all").file_names.tolist() == images

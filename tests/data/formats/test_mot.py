@@ -39,7 +39,7 @@ def test_each_video_of_mot17_is_read_once(tmp_path):
         write(tmp_path / f"train/MOT17-{name}", {"seqinfo.ini": INFO, "gt/gt.txt": "1,1,11,21,5,9,1,1,1"})
     opened = open_dataset(write(tmp_path, {"test/MOT17-01-SDP/seqinfo.ini": INFO}))
     scenes = sorted(sorted(set(opened.split(name).scenes)) for name in ("train", "val"))
-    assert scenes == [["MOT17-02-DPM"], ["MOT17-04-SDP"]]
+    assert scenes == [["MOT17-02"], ["MOT17-04"]]
     assert not opened.split("test").labelled
 
 
@@ -69,3 +69,19 @@ def test_faults(tmp_path, labels, message):
 def test_real_sequence(real_data, path):
     split = open_dataset(real_data / "native/mot/TUD-Campus" / path).split("all")
     assert (len(split), len(split.boxes), split.boxes[0].tolist()) == (71, 359, [398, 181, 519, 410])
+
+
+def test_sequences_of_one_name_keep_distinct_ids(tmp_path):
+    for site in ("north", "south"):
+        write(tmp_path / site / "seq1", {"gt/gt.txt": "1,1,11,21,5,9"})
+    ids = open_dataset(tmp_path).split("all").image_ids.tolist()
+    assert ids == ["north/seq1/img1/000001", "south/seq1/img1/000001"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "first", "second"), [("frame{}.jpg", 1, "frame2.jpg"), ("{:06d}.jpg", 0, "000001.jpg")]
+)
+def test_frames_without_padding_or_from_zero(tmp_path, pattern, first, second):
+    write(tmp_path, {f"img1/{pattern.format(first + n)}": (100, 50) for n in range(11)})
+    split = sequence(tmp_path, "2,1,11,21,5,9")
+    assert split.file_names[split.owners].tolist() == [f"img1/{second}"]

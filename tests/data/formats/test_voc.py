@@ -77,3 +77,21 @@ def test_real_voc_and_yolo_labels_agree(real_data):
     assert (from_xml.file_names == from_text.file_names).all()
     assert from_xml.boxes == pytest.approx(from_text.boxes, abs=1.01)
     assert len(from_xml.boxes) == 30
+
+
+def test_a_namesakes_xml_does_not_stand_in_for_a_missing_one(tmp_path):
+    files = {"Annotations/cam1/2.xml": voc(PERSON), "Annotations/cam2/1.xml": voc(PERSON)}
+    with pytest.raises(InputError, match=r"line 2: cam1/1\.xml is missing"):
+        open_dataset(write(tmp_path, files | {"ImageSets/Main/val.txt": "cam1/2\ncam1/1"})).split("val")
+
+
+def test_an_image_without_xml_is_reported_despite_a_namesake(tmp_path):
+    files = {f"{camera}/{frame}.jpg": (100, 50) for camera in ("a", "b") for frame in (1, 2)}
+    opened = open_dataset(write(tmp_path, files | {f"{n}.xml": voc(PERSON) for n in ("a/1", "b/1", "b/2")}))
+    assert "2.jpg has no XML file" in opened.notes[0]
+
+
+def test_xml_in_a_folder_of_another_name(tmp_path):
+    files = {"annotations_xml/a.xml": voc(PERSON), "JPEGImages/a.png": (100, 50)}
+    opened = open_dataset(write(tmp_path, files | {"ImageSets/Main/test.txt": "a"}))
+    assert opened.split("test").file_names.tolist() == ["JPEGImages/a.png"]

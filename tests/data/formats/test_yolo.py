@@ -83,3 +83,96 @@ def test_validating_on_the_training_images_is_not_followed(tmp_path):
 def test_faults_name_file_and_line(tmp_path, line, message):
     with pytest.raises(InputError, match=f"a.b.txt, line 2: .*{message}"):
         label_studio(tmp_path, LABEL + line).split("all")
+
+
+def sample(*folders, name="a"):
+    files = {}
+    for folder in folders:
+        files |= {f"{folder}/{name}.jpg": SIZE, f"{folder.replace('images', 'labels')}/{name}.txt": LABEL}
+    return files
+
+
+def names_in(opened, split):
+    return opened.inspect(split).annotations.file_names.tolist()
+
+
+@pytest.mark.parametrize("name", ["test", "train", "license"])
+def test_an_image_may_be_named_like_a_list(tmp_path, name):
+    opened = open_dataset(write(tmp_path, sample("images") | sample("images", name=name)))
+    assert opened.split("all").starts.tolist() == [0, 1, 2]
+
+
+def test_a_yaml_given_alone_reaches_every_folder_that_it_names(tmp_path):
+    settings = "train: [images/train, north/images]\nval: images/val\nnames: [no, person]"
+    write(tmp_path, sample("images/train", "north/images", "images/val") | {"data.yaml": settings})
+    assert names_in(open_dataset(tmp_path / "data.yaml"), "train") == [
+        "images/train/a.jpg",
+        "north/images/a.jpg",
+    ]
+
+
+@pytest.mark.parametrize("path", ["v2", "../datasets/v2", "D:\\sets\\v2"])
+def test_the_yamls_path_chooses_the_folder(tmp_path, path):
+    settings = f"path: {path}\ntrain: images/train\nval: images/val\nnames: [no, person]"
+    files = sample("images/train", "images/val", "v2/images/train", "v2/images/val")
+    opened = open_dataset(write(tmp_path, files | {"data.yaml": settings}))
+    assert names_in(opened, "val") == ["v2/images/val/a.jpg"]
+
+
+def test_a_split_outside_the_folder_is_not_replaced_unseen(tmp_path):
+    files = sample("day/images/train", "day/images/val", "night/images/val")
+    write(tmp_path, files | {"day/data.yaml": "train: images/train\nval: ../night/images/val\nnames: [a, b]"})
+    assert names_in(open_dataset(tmp_path), "val") == ["night/images/val/a.jpg"]
+    with pytest.raises(InputError, match=r"data\.yaml.*night.*outside"):
+        open_dataset(tmp_path / "day")
+
+
+def test_a_class_count_stands_in_for_names(tmp_path):
+    files = sample("images/train", "images/val") | {
+        "data.yaml": "train: images/train\nval: images/val\nnc: 2"
+    }
+    assert open_dataset(write(tmp_path, files)).classes == ("0", "1")
+
+
+def test_class_lists_must_agree(tmp_path):
+    files = sample("north", "south") | {"north/classes.txt": "car", "south/classes.txt": "car\nperson"}
+    assert open_dataset(write(tmp_path, files)).classes == ("car", "person")
+    with pytest.raises(InputError, match=r"south.classes\.txt, line 1.*north.classes\.txt"):
+        open_dataset(write(tmp_path, {"south/classes.txt": "person\ncar"}))
+
+
+def test_every_list_of_a_split_is_read(tmp_path):
+    files = sample("north", "south") | sample("north", name="b") | {"north/val.txt": "./b.jpg"}
+    files |= {f"{folder}/train.txt": "./a.jpg" for folder in ("north", "south")}
+    assert names_in(open_dataset(write(tmp_path, files)), "train") == ["north/a.jpg", "south/a.jpg"]
+
+
+def test_a_listed_path_outranks_the_lists_own_place(tmp_path):
+    files = sample("images/train", "images/extra") | sample("images/val", name="b")
+    files |= {"train.txt": "/gone/images/extra/a.jpg", "val.txt": "/gone/images/val/b.jpg"}
+    assert names_in(open_dataset(write(tmp_path, files)), "train") == ["images/extra/a.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "images"), [("{}", "{}"), ("labels/{}", "images/{}"), ("{}/txt", "{}/frames")]
+)
+def test_another_cameras_frame_does_not_stand_in_for_a_missing_one(tmp_path, labels, images):
+    files = {f"{labels}/{frame}.txt".format("cam1"): LABEL for frame in (1, 2)}
+    files |= {f"{images}/1.jpg".format("cam1"): SIZE, f"{images}/2.jpg".format("cam2"): SIZE}
+    with pytest.raises(InputError, match=r"cam1.*2\.jpg is missing"):
+        open_dataset(write(tmp_path, files)).split("all")
+
+
+def test_a_train_station_is_not_the_training_split(tmp_path):
+    opened = open_dataset(write(tmp_path, sample("train_station", "mall", "park")))
+    assert len(opened.split("all")) == 3
+
+
+def test_a_folder_of_images_without_any_labels_is_reported(tmp_path):
+    opened = open_dataset(write(tmp_path, sample("images/cam1") | {"images/cam2/b.jpg": SIZE}))
+    assert any("cam2" in note and "left out" in note for note in opened.notes)
+
+
+def test_a_split_may_be_the_whole_folder(tmp_path):
+    files = sample("images") | {"data.yaml": "path: /gone\ntrain: .\nnames: [no, person]"}
+    assert names_in(open_dataset(write(tmp_path, files)), "all") == ["images/a.jpg"]
