@@ -20,6 +20,7 @@ from pedestrian_ext.data import ANY_CLASS, Annotations, open_dataset
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.evaluation.curves import Scores
 from pedestrian_ext.evaluation.detections import Detections
+from pedestrian_ext.evaluation.results import ImageIndex
 from pedestrian_ext.evaluation.scoring import checked, default_protocols, known_protocols, score
 
 
@@ -47,12 +48,14 @@ class PedestrianMetric(BaseMetric):
     ) -> None:
         super().__init__(collect_device, prefix)
         own = None
+        self._coco_file: Path | None = None
         if annotations is None and data_root is not None:
             dataset = open_dataset(data_root, **dataset_options)
             # A stock config's annotation file is its whole validation set, whatever the file is called.
             if split == "val" and Path(data_root).is_file():
                 split = "all" if dataset.unsplit else dataset.test_split_name
             annotations, own = dataset.split(split), dataset.protocol
+            self._coco_file = dataset.coco_file(split)
         elif annotations is None or data_root is not None or dataset_options:
             raise InputError("Give PedestrianMetric either data_root and its options, or annotations alone.")
         self.annotations = annotations
@@ -60,14 +63,18 @@ class PedestrianMetric(BaseMetric):
         self.scores: dict[str, Scores] = {}
         self.detections: Detections | None = None
         self._data_root = data_root
-        self._images = {str(image_id): n for n, image_id in enumerate(annotations.image_ids.tolist())}
+        self._images = ImageIndex(annotations)
 
     def process(self, data_batch: Any, data_samples: Sequence[Mapping[str, Any]]) -> None:
         for sample in data_samples:
-            image = self._images.get(str(sample["img_id"]))
-            if image is None:
+            # The loader may read a converted copy of the labels, with its own ids and its own folders.
+            image_id, path = str(sample["img_id"]), str(sample.get("img_path") or "")
+            image = self._images[image_id, path]
+            if image < 0:
+                image = self._images[image_id, Path(path).name]
+            if image < 0:
                 raise InputError(
-                    f"The data loader gave image {sample['img_id']!r}, which is not in PedestrianMetric's "
+                    f"The data loader gave image {path or image_id}, which is not in PedestrianMetric's "
                     "split. Give both the same annotations and split."
                 )
             found = sample["pred_instances"]
@@ -100,9 +107,9 @@ class PedestrianMetric(BaseMetric):
         """Translates labels that index a stock dataset's classes, and scores only the classes that it has."""
         annotations, listed = self.annotations, self.dataset_meta["classes"]
         names = listed = [listed] if isinstance(listed, str) else list(listed)
-        if data_root.suffix == ".json":
+        if self._coco_file:
             # mmdet's CocoDataset numbers the listed classes in the order of the file, not of the list.
-            content = msgspec.json.decode(data_root.read_text(encoding="utf-8-sig"), type=_CocoFile)
+            content = msgspec.json.decode(self._coco_file.read_text(encoding="utf-8-sig"), type=_CocoFile)
             names = [category["name"] for category in content.categories if category["name"] in listed]
         source = annotations.source.classes if annotations.source else ()
         ours = dict(zip(source, annotations.source_labels, strict=True))

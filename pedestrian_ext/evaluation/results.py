@@ -1,7 +1,7 @@
 """COCO results files, read and written."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import chain
 from pathlib import Path, PurePosixPath
 
@@ -58,7 +58,7 @@ def read_results(path: str | Path, annotations: Annotations, notes: list[str] | 
     Detections of a class that the label policy leaves out are left out too, and ``notes`` is told how many.
     """
     records = _records(Path(path))
-    images, labels = _ImageIndex(annotations), _labels_by_category(annotations)
+    images, labels = ImageIndex(annotations), _labels_by_category(annotations)
     found = Detections(
         np.fromiter((images[r.image_id, r.file_name] for r in records), np.int64, len(records)),
         from_xywh(np.fromiter(chain.from_iterable(r.bbox for r in records), np.float64).reshape(-1, 4)),
@@ -122,16 +122,19 @@ def _located(message: str, text: str) -> str:
     return f": {message}"
 
 
-class _ImageIndex(dict[tuple[int | str, str | None], int]):
+class ImageIndex(dict[tuple[int | str, str | None], int]):
     """The image that an id and a file name stand for, or -1 if they fit none or several.
 
     A file name outranks the id, since a detector that was run on a folder numbers the images its own way.
     """
 
     def __init__(self, annotations: Annotations) -> None:
-        self.paths = [PurePosixPath(name) for name in annotations.file_names.tolist()]
+        self.paths = [_path(name) for name in annotations.file_names.tolist()]
         ids = list(enumerate(map(str, annotations.image_ids.tolist())))
-        self.by_id = {_unpadded(text): n for n, text in ids} | {text: n for n, text in ids}
+        # 1 could be either of 01 and 001, and so stands for neither.
+        fitting = Counter(_unpadded(text) for _, text in ids)
+        self.by_id = {_unpadded(text): n for n, text in ids if fitting[_unpadded(text)] == 1}
+        self.by_id |= {text: n for n, text in ids}
         self.by_stem: dict[str, list[int]] = defaultdict(list)
         for image, path in enumerate(self.paths):
             self.by_stem[path.stem].append(image)
@@ -151,12 +154,16 @@ class _ImageIndex(dict[tuple[int | str, str | None], int]):
 
     def _named(self, name: str) -> list[int]:
         """The images whose paths end as this one does, for as far as both go."""
-        path = PurePosixPath(name.replace("\\", "/"))
+        path = _path(name)
         return [
             image
             for image in self.by_stem.get(path.stem, [])
             if all(a == b for a, b in zip(path.parts[::-1], self.paths[image].parts[::-1], strict=False))
         ]
+
+
+def _path(name: str) -> PurePosixPath:
+    return PurePosixPath(name.replace("\\", "/"))
 
 
 def _unpadded(image_id: str) -> str:

@@ -45,6 +45,14 @@ def test_an_unknown_image_is_an_error():
         evaluate(PedestrianMetric(annotations=TRUTH.take_images(np.arange(4))))
 
 
+def test_a_loader_that_numbers_the_images_its_own_way_is_followed_by_name():
+    metric = PedestrianMetric(annotations=TRUTH)
+    instances = {"bboxes": torch.ones(1, 4), "scores": torch.ones(1), "labels": torch.zeros(1, dtype=int)}
+    sample = {"img_id": TRUTH.image_ids[0], "img_path": f"/copy/{TRUTH.file_names[5]}"}
+    metric.process({}, [sample | {"pred_instances": instances}])
+    assert metric.results[0][0] == 5
+
+
 def test_an_unlabelled_split_gives_detections_and_no_score():
     metric = PedestrianMetric(annotations=replace(TRUTH, labelled=False))
     assert evaluate(metric) == metric.scores == {}
@@ -57,7 +65,7 @@ def test_it_needs_one_source_of_annotations():
             PedestrianMetric(**arguments)
 
 
-@pytest.mark.parametrize("name", ["val.json", "train.json", "labels.json"])
+@pytest.mark.parametrize("name", ["val.json", "train.json", "labels.json", "folder"])
 def test_a_stock_config_scores_the_whole_file_by_its_datasets_labels(tmp_path, name):
     from mmdet.datasets import CocoDataset
     from mmdet.registry import METRICS as MMDET_METRICS
@@ -65,9 +73,11 @@ def test_a_stock_config_scores_the_whole_file_by_its_datasets_labels(tmp_path, n
     assert MMDET_METRICS.get("PedestrianMetric") is PedestrianMetric
     content = coco_content(TRUTH)
     content["categories"].reverse()
-    path = str(save_json(tmp_path / name, content))
+    path = str(save_json(tmp_path / name.replace("folder", "val.json"), content))
     stock = CocoDataset(ann_file=path, metainfo={"classes": ("person", "bag")}, data_prefix={"img": ""})
-    metric = METRICS.build({"type": "PedestrianMetric", "data_root": path})
+    metric = METRICS.build(
+        {"type": "PedestrianMetric", "data_root": str(tmp_path) if name == "folder" else path}
+    )
     metric.dataset_meta = stock.metainfo
     # The cars get a label past the dataset's last, as from a head with more outputs than it needs.
     labels = np.array([stock.cat2label.get(category, 5) for category in TRUTH.category_ids])

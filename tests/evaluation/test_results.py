@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from pedestrian_ext.data.policies import LabelPolicy
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.evaluation import PROTOCOLS, read_results, results, score, write_results
+from pedestrian_ext.evaluation.results import ImageIndex
 from pedestrian_ext.evaluation.scoring import checked
 
 RECORD = {"image_id": 2, "category_id": 1, "bbox": [1, 2, 30, 40.5], "score": 0.5}
@@ -127,3 +128,9 @@ def test_a_faulty_file_is_named(path, content, message):
     path.write_bytes(content)
     with pytest.raises(InputError, match=rf"results\.json.*{message}"):
         read_results(path, TWO_IMAGES)
+
+
+def test_a_number_that_fits_two_padded_ids_fits_neither():
+    truth, _ = crowd(1, images=3)
+    index = ImageIndex(replace(truth, image_ids=np.array(["01", "001", "02"])))
+    assert [index[image_id, None] for image_id in (1, "001", 2)] == [-1, 1, 2]
