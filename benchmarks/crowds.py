@@ -27,12 +27,14 @@ def prepare(people: int, size: int, batch: int, heights: tuple[int, int]) -> tup
 
     from pedestrian_ext.engine import machine
     from pedestrian_ext.engine.configs import load_config
+    from pedestrian_ext.models.layout import use_channels_last
 
     cfg, device = load_config("yolov8n-p2.py"), machine.choose_device(None)
     machine.keep_freed_memory()
     init_default_scope(cfg.default_scope)
     torch.manual_seed(0)
-    model = MODELS.build(cfg.model).to(device, memory_format=torch.channels_last)
+    model = MODELS.build(cfg.model).to(device)
+    use_channels_last(model)
     wrapper = build_optim_wrapper(model, cfg.optim_wrapper)
     wrapper.configure(batch, machine.choose_precision(None, device))
 
@@ -87,9 +89,8 @@ def main() -> None:
     base_seconds, base_peak = rows[args.people[0]]
     print("| People per image | Step, s | Peak memory, GB |\n|---|---|---|")
     for people, (seconds, peak) in rows.items():
-        print(
-            f"| {people} | {seconds:.2f} ({seconds / base_seconds:.2f}x) | {peak / 1e9:.2f} ({peak / base_peak:.2f}x) |"
-        )
+        time_cell = f"{seconds:.2f} ({seconds / base_seconds:.2f}x)"
+        print(f"| {people} | {time_cell} | {peak / 1e9:.2f} ({peak / base_peak:.2f}x) |")
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ class QuietRunner(Runner):
         """Left to the subclass, once it has a folder."""
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
-        model.to(self.device).to(memory_format=torch.channels_last)
+        model.to(self.device)
         if not self.distributed:
             return revert_sync_batchnorm(model)
         if self.cfg.get("sync_bn"):
@@ -90,18 +90,7 @@ class QuietRunner(Runner):
 
     def _open_visualiser(self, backends: str | list) -> None:
         listed = [backends] if isinstance(backends, str) else backends
-        configs = [{"type": backend} if isinstance(backend, str) else dict(backend) for backend in listed]
-        for config in configs:
-            if (
-                config["type"] == "MLflowVisBackend"
-            ):  # MLflow now refuses the file store that this would open.
-                store = Path(self.work_dir, "vis_data")
-                config.setdefault("exp_name", "pedestrian_ext")
-                config.setdefault("tracking_uri", os.environ.get("MLFLOW_TRACKING_URI"))
-                if config["tracking_uri"] is None:
-                    config.update(
-                        tracking_uri=f"sqlite:///{store / 'mlflow.db'}", artifact_location=store.as_uri()
-                    )
+        configs = [_backend_config(backend, Path(self.work_dir, "vis_data")) for backend in listed]
         try:
             self.visualizer = self.build_visualizer(
                 {"type": "Visualizer", "name": uuid.uuid4().hex, "vis_backends": configs}
@@ -111,3 +100,13 @@ class QuietRunner(Runner):
                 self.visualizer.add_config(Config({**self.cfg.to_dict(), "work_dir": self.work_dir}))
         except (ImportError, KeyError) as error:
             raise InputError(f"vis_backends cannot be opened: {error}") from error
+
+
+def _backend_config(backend: str | dict, store: Path) -> dict[str, Any]:
+    config: dict[str, Any] = {"type": backend} if isinstance(backend, str) else dict(backend)
+    if config["type"] != "MLflowVisBackend":
+        return config
+    config = {"exp_name": "pedestrian_ext", "tracking_uri": os.environ.get("MLFLOW_TRACKING_URI")} | config
+    if config["tracking_uri"] is None:  # MLflow refuses the file store that MMEngine would open.
+        config.update(tracking_uri=f"sqlite:///{store / 'mlflow.db'}", artifact_location=store.as_uri())
+    return config

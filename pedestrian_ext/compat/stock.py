@@ -2,6 +2,7 @@
 
 import importlib.util
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from mmdet.models.dense_heads import SSDHead
@@ -9,6 +10,7 @@ from mmengine.config import Config
 from mmengine.hooks import Hook
 from mmengine.utils import digit_version
 
+from pedestrian_ext.compat.config_bases import inheritance_chain
 from pedestrian_ext.compat.plain import nested_dicts, plain
 from pedestrian_ext.errors import InputError
 
@@ -44,17 +46,23 @@ def refuse_spent_variable(cfg: Config, key: str) -> None:
         raise InputError(_in_vain(variable, places))
 
 
-def check_stock_variables(cfg: Config) -> None:
-    """Catches a config that sets one of its base's variables, which changes nothing in the base."""
+def check_stock_variables(cfg: Config, path: Path) -> None:
+    """Catches a config that gives a base's variable a new value while the parts keep the old one."""
     for variable, (top, names) in VARIABLES.items():
-        uses = {
-            f"{path}.{n}": part[n]
-            for path, part in nested_dicts(cfg.get(top), top)
-            for n in names
-            if n in part
-        }
-        if variable in cfg and uses and not any(_same(value, cfg[variable]) for value in uses.values()):
-            raise InputError(_in_vain(variable, list(uses)))
+        parts = nested_dicts(cfg.get(top), top)
+        uses = {f"{place}.{name}": part[name] for place, part in parts for name in names if name in part}
+        if (
+            variable not in cfg
+            or ".mim" in path.parts
+            or any(_same(use, cfg[variable]) for use in uses.values())
+        ):
+            continue
+        for base in inheritance_chain(path)[1:]:
+            old = Config.fromfile(base, import_custom_modules=False).get(variable)
+            if old is not None and (stale := [place for place, use in uses.items() if _same(use, old)]):
+                raise InputError(_in_vain(variable, stale))
+            if old is not None and ".mim" in base.parts:
+                break  # What lies behind a stock file is no longer the user's doing.
 
 
 def _same(used: Any, variable: Any) -> bool:

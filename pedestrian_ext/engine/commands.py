@@ -9,11 +9,12 @@ from mmengine.runner import Runner
 from mmyolo.registry import MODELS, RUNNERS
 
 from pedestrian_ext.compat.stock import PlainCheckpointHook, adapt_stock_config
-from pedestrian_ext.engine import run_folder, settings
+from pedestrian_ext.engine import faults, run_folder, settings
 from pedestrian_ext.engine.checkpoints import read_checkpoint
 from pedestrian_ext.engine.configs import load_config
 from pedestrian_ext.engine.console import say
 from pedestrian_ext.engine.runner import PedestrianRunner, dataset_of
+from pedestrian_ext.engine.trained_settings import adopt_trained_settings
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.models.complexity import count_gflops, count_parameters
 
@@ -43,27 +44,17 @@ def test(
     overrides: dict[str, Any] | None = None,
     split: str | None = None,
 ) -> dict[str, float]:
-    """Scores a checkpoint. The input size and data settings that neither the config nor the overrides give
-    are those that it was trained with."""
+    """Scores a checkpoint, with its training's settings wherever the config leaves the default."""
     overrides, checkpoint = overrides or {}, Path(checkpoint).expanduser()
     cfg = load_config(config, {**overrides, "load_from": str(checkpoint)})
-    trained = read_checkpoint(checkpoint)["meta"].get("config", {})
+    meta = read_checkpoint(checkpoint)["meta"]
     if not settings.is_ours(cfg):
         if split is not None:
             raise InputError("A stock config chooses its split with test_dataloader, not with --split.")
         with run_folder.claimed(run_folder.testing_folders(cfg.get("work_dir"), checkpoint)) as folder:
             return _stock_runner(cfg, folder).test()
-    moved = cfg.data_root not in (None, trained.get("data_root"))
-    for key in ("img_size", "data_root", *settings.DATASET):
-        unset = key not in overrides and cfg[key] == settings.defaults()[key]
-        if (
-            unset
-            and trained.get(key, cfg[key]) != cfg[key]
-            and not (moved and key in ("image_root", "data_format"))
-        ):
-            cfg[key] = trained[key]
-            if cfg[key] != "official":
-                say(f"{key} is {cfg[key]}, as in training.")
+    if "format_version" in meta:
+        adopt_trained_settings(cfg, meta, overrides)
     return PedestrianRunner(cfg).test(split)
 
 
@@ -76,7 +67,8 @@ def info(config: str | Path, overrides: dict[str, Any] | None = None) -> dict[st
         img_size = cfg.img_size
         if "data_root" in (overrides or {}) or (cfg.data_root and Path(cfg.data_root).expanduser().exists()):
             settings.set_class_count(cfg.model, dataset_of(cfg).classes)
-    model = MODELS.build(cfg.model)
+    with faults.blamed_on("The model cannot be built"):
+        model = MODELS.build(cfg.model)
     return {
         "parameters": count_parameters(model),
         "gflops": count_gflops(model, img_size),

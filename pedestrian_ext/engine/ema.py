@@ -6,11 +6,17 @@ import math
 import torch
 from torch import Tensor, nn
 
+from pedestrian_ext.errors import InputError
+
 
 class WeightAverage:
     """After n optimiser steps the decay is ``decay * (1 - exp(-n / ramp))``. Buffers are averaged too."""
 
     def __init__(self, source: nn.Module, decay: float = 0.9999, ramp: float = 2000) -> None:
+        if not (0 <= decay < 1 and ramp >= 0):
+            raise InputError(
+                f"ema.decay must be from 0 to below 1, and ema.ramp 0 or more, not {decay} and {ramp}."
+            )
         self.decay, self.ramp, self.steps = decay, ramp, 0
         self.model = copy.deepcopy(source).eval().requires_grad_(False)
         self._latest, self._averaged = _floats(source), _floats(self.model)

@@ -18,12 +18,25 @@ from pedestrian_ext.engine.schedule import WarmupLinearSchedule
 from pedestrian_ext.errors import InputError, nearest
 from pedestrian_ext.models.heads.task_aligned import TestConfig
 
-# What reads the dicts of our configs that have no ``type``.
+# The class that reads each dict of our configs that is not built from a registry, or else its keys.
 READERS = {
     "augment": Augmentation,
     "schedule": WarmupLinearSchedule,
     "ema": WeightAverage,
     "model.test_cfg": TestConfig,
+    "model.test_cfg.nms": {
+        "iou_threshold",
+        "class_agnostic",
+        "offset",
+        "score_threshold",
+        "max_num",
+        "split_thr",
+    },
+    "model.train_cfg": {"assigner"},
+    "optim_wrapper.clip_grad": {"type", "max_norm", "norm_type", "clip_value", "foreach"},
+    "env_cfg": {"cudnn_benchmark", "mp_cfg", "dist_cfg", "resource_limit"},
+    "env_cfg.mp_cfg": {"mp_start_method"},
+    "env_cfg.dist_cfg": {"backend", "timeout", "port", "init_method"},
 }
 # Keys that a builder takes out before it calls the class.
 BUILDERS_KEYS = {"type", "_scope_", "switch", "constructor", "paramwise_cfg", "priority"}
@@ -55,7 +68,9 @@ def check_override(cfg: Config, key: str, value: Any) -> None:
                 open_ended and depth and not ours and not difflib.get_close_matches(step, known, cutoff=0.8)
             )
             if step not in known and not excused:
-                raise InputError(f"There is no setting '{key}'. {nearest(step, known)}")
+                raise InputError(
+                    f"There is no setting '{key}'. {nearest(step, known - BUILDERS_KEYS | {*node})}"
+                )
         node = node.get(step)
     if isinstance(node, int | float) and not isinstance(node, bool) and isinstance(value, str):
         raise InputError(f"{key} must be a number, not {value!r}.")
@@ -63,10 +78,12 @@ def check_override(cfg: Config, key: str, value: Any) -> None:
 
 def check_arguments(cfg: Config) -> None:
     """Checks the model and recipe of one of our configs against the classes that will be built."""
-    for top in settings.RECIPE:
+    for top in (*settings.RECIPE, "env_cfg", "custom_hooks"):
         for path, node in nested_dicts(cfg.get(top), top):
+            if path in settings.DERIVED:
+                settings.refuse_derived(path)
             reader = _reader(path, node, cfg)
-            if reader is None and "type" in node and not path.endswith(("nms", "_cfg", "clip_grad")):
+            if reader is None and "type" in node and not path.endswith("_cfg"):
                 names = {name for found in REGISTRIES for name in found.module_dict}
                 raise InputError(
                     f"{path}.type is '{node['type']}', which is not registered. "
@@ -84,8 +101,8 @@ def check_arguments(cfg: Config) -> None:
 
 def _reader(path: str, node: Mapping, cfg: Config) -> Any:
     kind = node.get("type")
-    if not isinstance(kind, str):
-        return kind or READERS.get(path)
+    if path in READERS or not isinstance(kind, str):
+        return READERS.get(path, kind)
     scope = node.get("_scope_") or cfg.get("default_scope")
     with DefaultScope.overwrite_default_scope(scope):
         for candidates in REGISTRIES:
@@ -97,6 +114,8 @@ def _reader(path: str, node: Mapping, cfg: Config) -> Any:
 
 def _parameters(reader: Any) -> tuple[set[str], bool]:
     """The keywords that a class names, following ``**kwargs`` to its parents, and whether any will do."""
+    if isinstance(reader, set):
+        return reader, False
     names: set[str] = set()
     for owner in reader.__mro__[:-1] if inspect.isclass(reader) else ():
         if "__init__" in vars(owner):

@@ -14,6 +14,10 @@ from pedestrian_ext.errors import InputError
 BIASES = 2  # the index of their group, as MMYOLO's scheduler hook expects it
 
 
+def batches_per_step(total_batch_size: int, nominal_batch_size: int) -> int:
+    return max(round(nominal_batch_size / total_batch_size), 1)
+
+
 @OPTIM_WRAPPER_CONSTRUCTORS.register_module()
 class EveryParameterConstructor:
     """Three groups: kernels and matrices with weight decay, other weights without, and biases without.
@@ -51,6 +55,10 @@ class SummingOptimWrapper(OptimWrapper):
         self, optimizer: torch.optim.Optimizer, clip_grad: dict | None = None, nominal_batch_size: int = 64
     ) -> None:
         super().__init__(optimizer, clip_grad=clip_grad)
+        if nominal_batch_size < 1:
+            raise InputError(
+                f"optim_wrapper.nominal_batch_size must be at least 1, not {nominal_batch_size}."
+            )
         self.nominal_batch_size = nominal_batch_size
         self.parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         self.device = self.parameters[0].device.type
@@ -62,7 +70,7 @@ class SummingOptimWrapper(OptimWrapper):
         self.ends_epoch = False
 
     def configure(self, total_batch_size: int, precision: str) -> None:
-        self.count = self.full_count = max(round(self.nominal_batch_size / total_batch_size), 1)
+        self.count = self.full_count = batches_per_step(total_batch_size, self.nominal_batch_size)
         self.images_per_step = total_batch_size * self.full_count
         for group in self.optimizer.param_groups:  # Decay keeps its strength per image.
             if group.get("weight_decay"):
@@ -100,3 +108,8 @@ class SummingOptimWrapper(OptimWrapper):
         if scaler := state_dict.pop("scaler"):
             self.scaler.load_state_dict(scaler)
         super().load_state_dict(state_dict)
+        # Fused optimisers take it for granted that a parameter and its state share a memory layout.
+        for parameter, state in self.optimizer.state.items():
+            for name, value in state.items():
+                if isinstance(value, Tensor) and value.dim() > 1 and value.shape == parameter.shape:
+                    state[name] = torch.empty_like(parameter).copy_(value)

@@ -14,9 +14,9 @@ from torch import nn
 from pedestrian_ext import __version__
 from pedestrian_ext.compat.plain import plain
 from pedestrian_ext.data import Dataset
-from pedestrian_ext.engine.configs import user_modules
 from pedestrian_ext.engine.machine import describe_hardware
 from pedestrian_ext.engine.settings import CIRCUMSTANCES
+from pedestrian_ext.engine.user_code import user_modules
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.models.complexity import count_gflops, count_parameters
 

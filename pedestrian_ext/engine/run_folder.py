@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -29,9 +30,12 @@ def holds_results(folder: Path) -> bool:
     return any((folder / name).exists() for name in (LAST, BEST, PREDICTIONS, SCORES, "last_checkpoint"))
 
 
-def numbered(folder: Path) -> Iterator[Path]:
-    """The folder, then its siblings with -2, -3 and so on."""
-    return (folder.with_name(f"{folder.name}-{n}") if n > 1 else folder for n in itertools.count(1))
+def numbered(first: Path) -> Iterator[Path]:
+    """Of a folder and its siblings with -2, -3 and so on: the highest that exists, then the next ones."""
+    siblings = first.parent.iterdir() if first.parent.is_dir() else ()
+    matches = (re.fullmatch(rf"{re.escape(first.name)}-([1-9]\d*)", path.name) for path in siblings)
+    highest = max((int(match[1]) for match in matches if match), default=1)
+    return (first.with_name(f"{first.name}-{n}") if n > 1 else first for n in itertools.count(highest))
 
 
 @contextmanager
@@ -52,10 +56,7 @@ def training_folders(work_dir: str | None, name: str, resume: bool) -> Iterator[
     """The given folder. Otherwise a new one under work_dirs, or to resume, the latest one there."""
     if work_dir is not None:
         return iter([Path(work_dir).expanduser().absolute()])
-    first = Path("work_dirs", name).absolute()
-    if resume:
-        return iter([first, *itertools.takewhile(Path.exists, numbered(first))][-1:])
-    return numbered(first)
+    return itertools.islice(numbered(Path("work_dirs", name).absolute()), 1 if resume else None)
 
 
 def testing_folders(work_dir: str | None, checkpoint: Path) -> Iterator[Path]:

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 
 from pedestrian_ext.compat.runner import QuietRunner
 from pedestrian_ext.data import Dataset, open_dataset
-from pedestrian_ext.data.loading.augment import Augmentation
+from pedestrian_ext.data.loading.augment import NO_AUGMENTATION, Augmentation
 from pedestrian_ext.data.loading.batches import EpochOrder, ScoringBatches, TrainBatches
 from pedestrian_ext.data.loading.sharing import ThroughPipe, quiet_worker, shared_memory_holds
 from pedestrian_ext.engine import checkpoints, faults, machine, run_folder, settings
@@ -39,6 +39,7 @@ from pedestrian_ext.evaluation import (
     write_submission,
 )
 from pedestrian_ext.evaluation.metric import PedestrianMetric, flat
+from pedestrian_ext.models.layout import use_channels_last
 
 # Our loops do the work of these hooks without making the host wait for the GPU at every step.
 UNUSED_HOOKS = ("runtime_info", "timer", "logger", "checkpoint")
@@ -69,17 +70,23 @@ class PedestrianRunner(QuietRunner):
         self.dataset = dataset_of(cfg)
         settings.set_class_count(cfg.model, self.dataset.classes)
         self.workers = machine.choose_workers(cfg.num_workers, device := machine.choose_device(cfg.device))
-        super().__init__(
-            device,
-            model=cfg.model,
-            default_hooks=dict.fromkeys(UNUSED_HOOKS),
-            custom_hooks=cfg.custom_hooks,
-            launcher=cfg.get("launcher", "none"),
-            env_cfg=cfg.env_cfg,
-            default_scope=cfg.default_scope,
-            randomness={"seed": cfg.seed},
-            cfg=cfg,
-        )
+        with faults.blamed_on("The model or a hook cannot be built"):
+            super().__init__(
+                device,
+                model=cfg.model,
+                default_hooks=dict.fromkeys(UNUSED_HOOKS),
+                custom_hooks=cfg.custom_hooks,
+                launcher=cfg.get("launcher", "none"),
+                env_cfg=cfg.env_cfg,
+                default_scope=cfg.default_scope,
+                randomness={"seed": cfg.seed},
+                cfg=cfg,
+            )
+
+    def build_model(self, model: dict) -> nn.Module:
+        built = super().build_model(model)
+        use_channels_last(built)
+        return built
 
     @property
     def bare_model(self) -> nn.Module:
@@ -147,13 +154,21 @@ class PedestrianRunner(QuietRunner):
 
     def _prepare_training(self) -> ScoringLoop:
         """Builds and checks all that training needs, and returns the loop that will score the result."""
-        cfg, augmentation = self.cfg, Augmentation(**self.cfg.augment)
+        cfg, augmentation = (
+            self.cfg,
+            Augmentation(**self.cfg.augment) if self.cfg.augment is not None else NO_AUGMENTATION,
+        )
         annotations = self.dataset.split("train")
         if annotations.ignored.all():
             raise InputError(
                 f"The training split of {self.dataset.root} has no box of {', '.join(self.dataset.classes)}."
             )
         batches = TrainBatches(annotations, cfg.img_size, augmentation, cfg.epochs, cfg.seed)
+        if (stored := batches.cache.stored()) < len(batches):
+            say(
+                f"Note: only {stored} of {len(batches)} images fit in the cache, which slows training. "
+                "See PEDEXT_CACHE_GB."
+            )
         order = EpochOrder(len(batches), cfg.batch_size, cfg.seed, self.rank, self.world_size)
         self._train_loop = TrainLoop(
             self, self._loader(batches, order), cfg.epochs, val_interval=cfg.val_interval
@@ -169,10 +184,11 @@ class PedestrianRunner(QuietRunner):
         )
 
         precision = machine.choose_precision(cfg.precision, self.device)
-        self.optim_wrapper = self.build_optim_wrapper(copy.deepcopy(cfg.optim_wrapper))
-        self.optim_wrapper.configure(cfg.batch_size * self.world_size, precision)
-        if cfg.get("param_scheduler"):
-            self.param_schedulers = self.build_param_scheduler(cfg.param_scheduler)
+        with faults.blamed_on("The optimiser cannot be built"):
+            self.optim_wrapper = self.build_optim_wrapper(copy.deepcopy(cfg.optim_wrapper))
+            self.optim_wrapper.configure(cfg.batch_size * self.world_size, precision)
+            if cfg.get("param_scheduler"):
+                self.param_schedulers = self.build_param_scheduler(cfg.param_scheduler)
         if cfg.schedule is not None:
             self.register_hook(WarmupLinearSchedule(**cfg.schedule), "HIGH")
         self._init_model_weights()
@@ -192,9 +208,13 @@ class PedestrianRunner(QuietRunner):
         resuming = from_main(lambda: run_folder.holds_results(folder))
         if self.cfg.load_from and not resuming:
             say(checkpoints.load_what_fits(self.bare_model, Path(self.cfg.load_from).expanduser()))
-        self.average = WeightAverage(self.bare_model, **self.cfg.ema)
+        self.average = WeightAverage(
+            self.bare_model, **({"decay": 0} if self.cfg.ema is None else self.cfg.ema)
+        )
         self.scored_model = self.average.model
         if not resuming:
+            if self.cfg.resume:
+                say(f"{folder} holds no run to resume, so a new one starts.")
             return
         checkpoint = from_main(lambda: checkpoints.read_checkpoint(folder / LAST))
         if "training" not in checkpoint:
@@ -218,6 +238,7 @@ class PedestrianRunner(QuietRunner):
     def _save(self, name: str, **others: Any) -> None:
         meta = {
             "config": self.record["settings"],
+            "dataset": self.record["dataset"],
             "dataset_meta": {"classes": self.dataset.classes},
             "epoch": self.epoch,
             "iter": self.iter,
@@ -273,7 +294,7 @@ class PedestrianRunner(QuietRunner):
     def _reporting_to(self, folder: Path, log: str) -> Iterator[None]:
         nominal = self.cfg.optim_wrapper.get("nominal_batch_size")
         with (
-            faults.explained(self.cfg.batch_size, nominal),
+            faults.explained(self.cfg.batch_size, self.world_size, nominal),
             self.writing_to(folder, log, self.cfg.vis_backends),
         ):
             for note in self.dataset.notes:

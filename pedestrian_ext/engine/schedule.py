@@ -6,6 +6,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from pedestrian_ext.engine.optimiser import BIASES
+from pedestrian_ext.errors import InputError
 
 
 @dataclass
@@ -21,6 +22,11 @@ class WarmupLinearSchedule(Hook):
     warmup_momentum: float = 0.8
     warmup_bias_lr: float = 0.1
     final_lr_factor: float = 0.01
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not isinstance(value, int | float) or value < 0:
+                raise InputError(f"schedule.{name} must be a number of 0 or more, not {value!r}.")
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: object = None) -> None:
         wrapper, batches = runner.optim_wrapper, runner.max_iters // runner.max_epochs

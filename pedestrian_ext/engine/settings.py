@@ -44,6 +44,8 @@ DERIVED = {
     "train_batch_size_per_gpu": "batch_size",
     "optim_wrapper.accumulative_counts": "optim_wrapper.nominal_batch_size",
     "base_lr": "optim_wrapper.optimizer.lr",
+    "model.bbox_head.train_cfg": "model.train_cfg",
+    "model.bbox_head.test_cfg": "model.test_cfg",
     "randomness": "seed",
     "visualizer": "vis_backends",
     "val_evaluator": "protocols",
@@ -89,7 +91,8 @@ def known_keys() -> set[str]:
 
 def refuse_derived(key: str) -> None:
     steps = key.split(".")
-    for name in (*(".".join(steps[:end]) for end in range(len(steps), 0, -1)), steps[-1]):
+    anywhere = ["num_classes"] if steps[-1] == "num_classes" else []
+    for name in [".".join(steps[:end]) for end in range(len(steps), 0, -1)] + anywhere:
         if name in DERIVED:
             raise InputError(f"'{key}' follows from the settings. Set '{DERIVED[name]}' instead.")
 
@@ -111,6 +114,8 @@ def check_settings(cfg: Config) -> None:
     for key, choices in CHOICES.items():
         if cfg[key] not in choices:
             raise InputError(f"{key} must be one of {', '.join(map(str, choices))}, not {cfg[key]!r}.")
+    if cfg.get("param_scheduler") and cfg.schedule is not None:
+        raise InputError("The recipe's schedule would overrule param_scheduler. Also set schedule=None.")
     if cfg.protocols is not None:
         known_protocols(cfg.protocols)
 

@@ -1,5 +1,6 @@
 """A model's size and cost."""
 
+import copy
 from typing import Any
 
 import torch
@@ -23,14 +24,11 @@ def count_gflops(model: nn.Module, img_size: int) -> float:
     def correct(module: Any, _inputs: tuple, out: Tensor) -> None:
         corrections.append(module.flops_correction(out))
 
-    reshaped = [module for module in model.modules() if hasattr(module, "flops_correction")]
-    hooks = [module.register_forward_hook(correct) for module in reshaped]
-    was_training = model.training
-    try:
-        with FlopCounterMode(display=False) as counter:
-            model.eval()(next(model.parameters()).new_zeros(1, 3, img_size, img_size))
-    finally:
-        model.train(was_training)
-        for hook in hooks:
-            hook.remove()
+    # A copy on the CPU, since the counter does not know all of a GPU's operations.
+    model = copy.deepcopy(model).cpu().eval()
+    for module in model.modules():
+        if hasattr(module, "flops_correction"):
+            module.register_forward_hook(correct)
+    with FlopCounterMode(display=False) as counter:
+        model(torch.zeros(1, 3, img_size, img_size))
     return (counter.get_total_flops() + sum(corrections)) / 1e9

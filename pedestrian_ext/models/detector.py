@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from pedestrian_ext.models.switches import apply_switches
 from pedestrian_ext.precision import working_dtype
 
-PROBE_SIZE = 64
+PROBE_SIZE = 128  # the coarsest stride that can be measured
 
 
 @MODELS.register_module()
@@ -59,16 +59,17 @@ class PedestrianYOLO(SingleStageDetector):
         levels = _probe(self.backbone, torch.zeros(1, 3, PROBE_SIZE, PROBE_SIZE))
         for name in "neck", "fusion":
             cfg = parts.get(name)
-            stage = MODELS.build({"in_channels": _channels(levels), **cfg}) if cfg else nn.Identity()
+            stage = MODELS.build({"in_channels": _channels(levels, cfg), **cfg}) if cfg else nn.Identity()
             self.add_module(name, stage)
             levels = _probe(stage, levels)
 
+        given_module = parts["head"].get("head_module", {})
         head_module = {
             "type": "V8HeadModule",
             "num_classes": num_classes or 1,
-            "in_channels": _channels(levels),
+            "in_channels": _channels(levels, given_module),
             "featmap_strides": [PROBE_SIZE // x.shape[-1] for x in levels],
-            **parts["head"].get("head_module", {}),
+            **given_module,
         }
         self.bbox_head = MODELS.build(
             {
@@ -83,8 +84,9 @@ class PedestrianYOLO(SingleStageDetector):
         return self.fusion(self.neck(self.backbone(batch_inputs)))
 
 
-def _channels(levels: Sequence[Tensor]) -> list[int]:
-    return [x.shape[1] for x in levels]
+def _channels(levels: Sequence[Tensor], cfg: dict) -> list[int]:
+    """MMYOLO's parts take their channels as they would be before ``widen_factor``."""
+    return [int(x.shape[1] / cfg.get("widen_factor", 1)) for x in levels]
 
 
 @torch.no_grad()

@@ -74,7 +74,8 @@ def test_info_prints_json_alone(run):
 @pytest.mark.parametrize("command", ["train", "test", "info", "demo", "data", "score"])
 def test_help_needs_no_torch_and_does_not_make_mim_add_options(run, command):
     script = f"site/pedestrian_ext/.mim/tools/{command}.py"
-    code = f"import runpy, sys; sys.modules['torch'] = None; sys.argv[1:] = ['-h']; runpy.run_path({script!r}, run_name='__main__')"
+    code = "import runpy, sys; sys.modules['torch'] = None; sys.argv[1:] = ['-h'];"
+    code += f"runpy.run_path({script!r}, run_name='__main__')"
     text = run("-c", code)
     assert text.startswith(f"usage: pedext {command}") and "--gpus" not in text
 
@@ -84,14 +85,15 @@ _data = dict(data_root={root!r}, metainfo=dict(classes=("person",)), data_prefix
 _load = [dict(type="LoadImageFromFile"), dict(type="LoadAnnotations", with_bbox=True)]
 _fit = [dict(type="LetterResize", scale=(64, 64))]
 _steps = _load + [dict(type="mmdet.Resize", scale=(64, 64), keep_ratio=False)] + _base_.last_transform
-train_dataloader = dict(batch_size=5, num_workers=0, dataset=dict(ann_file="train.json", pipeline=_steps, **_data))
+_train = dict(ann_file="train.json", pipeline=_steps, **_data)
+train_dataloader = dict(batch_size=5, num_workers=0, dataset=_train)
 _steps = _load[:1] + _fit + _base_.test_pipeline[-2:]
-val_dataloader = test_dataloader = dict(num_workers=0, dataset=dict(ann_file="val.json", pipeline=_steps, **_data))
+_val = dict(ann_file="val.json", pipeline=_steps, **_data)
+val_dataloader = test_dataloader = dict(num_workers=0, dataset=_val)
 val_evaluator = test_evaluator = dict(ann_file={root!r} + "/val.json")
 model["bbox_head"]["head_module"]["num_classes"] = 1
 model["train_cfg"] = dict(assigner=dict(num_classes=1))
 model["test_cfg"] = dict(score_thr=0.0, max_per_img=10)
-num_classes, max_epochs, img_scale = 1, 1, (64, 64)
 train_cfg = dict(max_epochs=1)
 """
 

@@ -59,6 +59,7 @@ def test_no_two_shipped_files_share_a_config_name():
         ("epochs", 0, "whole number"),
         ("epochs", None, "whole number"),
         ("batch_size", True, "whole number"),
+        ("custom_imports.imports", ["absent_blocks"], "absent_blocks"),
         ("precision", "half", "one of"),
         ("protocols", "cocoa", "Did you mean 'coco'"),
     ],
@@ -76,6 +77,9 @@ def test_a_wrong_override_is_refused_with_the_remedy(key, value, message):
         ("model.backbone.plugins.0.cfg.reduction", 8),
         ("model.test_cfg.nms.iou_threshold", 0.6),
         ("optim_wrapper.optimizer.dampening", 0.0),
+        ("optim_wrapper.clip_grad.norm_type", 1),
+        ("model.test_cfg.nms.class_agnostic", True),
+        ("env_cfg.dist_cfg.timeout", 60),
     ],
 )
 def test_any_real_nested_key_can_be_overridden(key, value):
@@ -92,6 +96,12 @@ def test_any_real_nested_key_can_be_overridden(key, value):
         ("num_classes = 2", "Set 'classes'"),
         ("model = dict(bakbone=dict(x=1))", "Did you mean 'backbone'"),
         ("model = dict(test_cfg=dict(max_per_image=5))", "Did you mean 'max_per_img'"),
+        ("model = dict(test_cfg=dict(nms=dict(iou_treshold=0.5)))", "Did you mean 'iou_threshold'"),
+        ("model = dict(train_cfg=dict(asigner=None))", "Did you mean 'assigner'"),
+        ("model = dict(bbox_head=dict(test_cfg=dict(max_per_img=5)))", "Set 'model.test_cfg'"),
+        ("optim_wrapper = dict(clip_grad=dict(max_nrom=5))", "Did you mean 'max_norm'"),
+        ("env_cfg = dict(cudnn_benchmak=False)", "Did you mean 'cudnn_benchmark'"),
+        ("custom_hooks = [dict(type='EmptyCacheHok')]", "Did you mean 'EmptyCacheHook'"),
         ("model = dict(", "line 2"),
         ("epochs = thirty", "mine.py, line 2"),
         ("custom_imports = dict(imports=['absent_blocks'])", "absent_blocks"),
@@ -127,6 +137,15 @@ def test_a_stock_configs_spent_variable_is_an_error(tmp_path, variable, value, p
         load_config(config(tmp_path, f"_base_ = '{STOCK_YOLOV8N}'\n{variable} = {value}"))
     with pytest.raises(InputError, match=rf"changes nothing.*\.{place}"):
         load_config(config(tmp_path, f"_base_ = '{STOCK_YOLOV8N}'"), {variable: value})
+
+
+def test_setting_a_stock_configs_nested_keys_alone_is_right(tmp_path):
+    lines = "train_cfg = dict(max_epochs=30)\nmodel = dict(bbox_head=dict(head_module=dict(num_classes=1)))"
+    cfg = load_config(
+        config(tmp_path, f"_base_ = 'mmyolo::yolov5/yolov5_n-v61_syncbn_fast_8xb16-300e_coco.py'\n{lines}")
+    )
+    cfg.dump(tmp_path / "dumped.py")
+    assert load_config(tmp_path / "dumped.py").train_cfg.max_epochs == 30
 
 
 def test_a_stock_config_takes_real_keys_and_refuses_others(tmp_path):

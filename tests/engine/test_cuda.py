@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import torch
 from networks import build, random_rows
@@ -24,6 +26,11 @@ def test_the_loss_equals_the_cpus(config):
 def test_a_run_trains_resumes_and_scores_alike_on_the_cpu(scenes, tmp_path, config, precision):
     for epochs in 1, 2:
         train(scenes, tmp_path, config, epochs=epochs, resume=True, precision=precision, device="cuda")
-    on_cpu = commands.test(config, tmp_path / "best.pth", {"device": "cpu"})
+    commands.test(config, tmp_path / "best.pth", {"device": "cpu"})
     assert len(record(tmp_path)["history"]) == 2
-    assert on_cpu["coco/ap50"] == pytest.approx(record(tmp_path)["metrics"]["coco"]["ap50"], abs=1e-3)
+    assert record(tmp_path)["gflops"] == commands.info(config, {"img_size": 64})["gflops"]
+    found = [
+        json.loads((folder / "predictions.json").read_text()) for folder in (tmp_path, tmp_path / "test")
+    ]
+    on_gpu, on_cpu = (max(row["score"] for row in rows) for rows in found)
+    assert on_gpu == pytest.approx(on_cpu, rel=1e-3)

@@ -97,14 +97,19 @@ def test_a_full_disk_keeps_the_last_checkpoint(scenes, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("batch_size", "advice"), [(16, "batch_size=8"), (24, "batch_size=8"), (1, "img_size")]
+    ("batch_size", "advice"),
+    [(16, "=8 with --resume"), (32, "=16 with --resume"), (128, "=64 in a new run"), (1, "img_size")],
 )
-def test_running_out_of_memory_suggests_a_batch_that_keeps_the_recipe(
-    scenes, tmp_path, monkeypatch, batch_size, advice
-):
-    monkeypatch.setattr(torch.Tensor, "backward", lambda _: torch.empty(2**60, dtype=torch.uint8))
-    with pytest.raises(InputError, match=f"Out of memory.*{advice}"):
-        train(scenes, tmp_path, batch_size=batch_size)
+def test_running_out_of_memory_suggests_a_batch_that_keeps_the_recipe(scenes, tmp_path, batch_size, advice):
+    train(scenes, tmp_path, batch_size=batch_size)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(InputError, match=f"Out of memory.*{advice}"):
+        patch.setattr(torch.Tensor, "backward", lambda _: torch.empty(2**60, dtype=torch.uint8))
+        train(scenes, tmp_path, batch_size=batch_size, epochs=2, resume=True)
+    if "--resume" in advice:
+        assert (
+            record(train(scenes, tmp_path, batch_size=batch_size // 2, epochs=2, resume=True))["status"]
+            == "finished"
+        )
 
 
 def test_batches_come_through_a_pipe_when_shared_memory_is_small(scenes, tmp_path, monkeypatch):

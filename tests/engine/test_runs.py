@@ -86,7 +86,7 @@ def test_testing_repeats_the_run_with_its_settings_and_leaves_it_whole(finished,
     run = shutil.copytree(finished, tmp_path / "run")
     before = contents(run)
     for folder in "test", "test-2":
-        settings = {"work_dir": str(run), "batch_size": 4, "model.test_cfg.score_thr": 0.0}
+        settings = {"work_dir": str(run), "batch_size": 4}
         commands.test("yolov8n.py", run / "best.pth", settings)
         assert (run / folder / "predictions.json").read_bytes() == before[run / "predictions.json"]
         assert json.loads((run / folder / "scores.json").read_text())["metrics"] == record(run)["metrics"]
@@ -203,6 +203,64 @@ def test_the_default_folder_is_new_and_resuming_takes_the_latest(scenes, tmp_pat
     runs = [train(scenes, None, work_dir=None, **extra) for extra in ({}, {}, {"resume": True, "epochs": 2})]
     assert [run.name for run in runs] == ["yolov8n", "yolov8n-2", "yolov8n-2"]
     assert [len(record(run)["history"]) for run in runs] == [1, 2, 2]
+    shutil.rmtree(runs[0])
+    assert train(scenes, None, work_dir=None, epochs=2, resume=True) == runs[1]
+    assert train(scenes, None, work_dir=None).name == "yolov8n-3"
+
+
+def test_a_fused_optimiser_resumes_exactly(scenes, tmp_path):
+    fused = {
+        "optim_wrapper.optimizer.fused": True,
+        "schedule": None,
+        "augment": None,
+        "ema": None,
+        "resume": True,
+    }
+    for folder, epochs in ("whole", 2), ("parts", 1), ("parts", 2):
+        train(scenes, tmp_path / folder, epochs=epochs, **fused)
+    assert_close(weights(tmp_path / "parts/last.pth"), weights(tmp_path / "whole/last.pth"), atol=0, rtol=0)
+
+
+def test_testing_other_data_does_not_guess_the_cut(scenes, tmp_path):
+    best = train(scenes, tmp_path / "run", split_policy="paper-8-2") / "best.pth"
+    commands.test("yolov8n.py", best, {"data_root": str(shutil.copytree(scenes, tmp_path / "moved"))})
+    assert json.loads((tmp_path / "run/test/scores.json").read_text())["split"] == "test"
+    other = edited(scenes, tmp_path / "other", lambda content: content["annotations"].pop())
+    with pytest.raises(InputError, match="split_policy=official if not"):
+        commands.test("yolov8n.py", best, {"data_root": str(other)})
+
+
+VIEWING_BLOCK = """
+from mmyolo.registry import MODELS
+from torch import nn
+
+
+@MODELS.register_module()
+class Viewing(nn.Module):
+    def __init__(self, in_channels):
+        super().__init__()
+        self.plane = nn.Conv2d(in_channels, in_channels, 3, padding=1)
+        self.volume = nn.Conv3d(4, 4, {0}, padding={0} // 2)
+
+    def forward(self, x):
+        batch, _, height, width = x.shape
+        groups = self.plane(x).view(batch * 4, -1, height, width)
+        return self.volume(groups.view(batch, 4, -1, height, width)).view_as(x)
+"""
+
+
+def test_blocks_that_use_view_train_and_namesakes_in_two_folders_stay_apart(scenes, tmp_path):
+    plugin = "dict(cfg=dict(type='Viewing'), stages=(False, True, False, False))"
+    for kernel in 1, 3:
+        (folder := tmp_path / str(kernel)).mkdir()
+        (folder / "viewing.py").write_text(VIEWING_BLOCK.format(kernel))
+        (folder / "mine.py").write_text(
+            "_base_ = 'pedestrian_ext::yolov8n.py'\ncustom_imports = dict(imports=['viewing'])\n"
+            f"model = dict(backbone=dict(plugins=[{plugin}]))"
+        )
+        run = train(scenes, folder / "run", folder / "mine.py")
+        assert weights(run / "last.pth")["backbone.stage2.viewing_block.volume.weight"].shape[-1] == kernel
+        assert (run / "modules/viewing.py").read_text() == VIEWING_BLOCK.format(kernel)
 
 
 def test_load_from_starts_an_empty_folder_even_with_resume(finished, scenes, tmp_path, capsys):
@@ -246,6 +304,11 @@ def test_bad_checkpoints_are_named_and_never_run(finished, scenes, tmp_path):
         (id, {"best_by": "coco/map"}, "coco/ap50"),
         (id, {"augment.flip": 2}, "augment.flip"),
         (id, {"optim_wrapper.optimizer.lr": "fast"}, "optimizer.lr"),
+        (id, {"optim_wrapper.optimizer.momentum": 0}, "Nesterov"),
+        (id, {"optim_wrapper.nominal_batch_size": 0}, "at least 1"),
+        (id, {"schedule.final_lr_factor": -1}, "0 or more"),
+        (id, {"model.test_cfg.nms.type": "soft_nms"}, "softnms"),
+        (id, {"param_scheduler": {"type": "StepLR", "step_size": 1}}, "schedule=None"),
         (id, {"data_root": None}, "data_root is not set"),
     ],
 )

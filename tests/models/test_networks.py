@@ -7,6 +7,7 @@ from mmyolo.registry import MODELS
 from networks import STOCK_YOLOV8N, build, count, random_rows, shake
 from torch.testing import assert_close
 
+from pedestrian_ext.engine.configs import load_config
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.models import RFAPAFPN, RFACSPDarknet, YOLO11Backbone
 from pedestrian_ext.models.complexity import count_gflops
@@ -126,6 +127,20 @@ def test_the_named_rfa_parts_are_those_of_the_config():
 @pytest.mark.parametrize("config", ["fa-yolo.py", "yolo-rad.py"])
 def test_mmyolos_optimiser_would_see_every_parameter(config):
     assert {name.rpartition(".")[2] for name, _ in build(config).named_parameters()} == {"weight", "bias"}
+
+
+@pytest.mark.parametrize(
+    ("neck", "strides"),
+    [
+        (dict(type="YOLOv8PAFPN", out_channels=[256, 512, 1024], widen_factor=0.25), [8, 16, 32]),
+        (dict(type="mmdet.FPN", out_channels=32, num_outs=5), [8, 16, 32, 64, 128]),
+    ],
+)
+def test_a_stock_neck_gets_its_channels_and_the_head_its_strides(neck, strides):
+    build("yolov8n.py")  # sets the registry's scope
+    model = MODELS.build({**load_config("yolov8n.py").model, "neck": neck})
+    assert model.bbox_head.head_module.featmap_strides == strides
+    assert losses(model, torch.rand(2, 3, 256, 256), random_rows([3, 2], 256))["loss_bbox"] > 0
 
 
 def test_frozen_stages_neither_learn_nor_gather_statistics():

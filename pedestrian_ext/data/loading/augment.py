@@ -73,6 +73,9 @@ class Augmentation:
         cv2.cvtColor(cv2.LUT(cv2.cvtColor(image, cv2.COLOR_BGR2HSV), table), cv2.COLOR_HSV2BGR, dst=image)
 
 
+NO_AUGMENTATION = Augmentation(**dict.fromkeys((field.name for field in fields(Augmentation)), 0))
+
+
 def _paint(tile: Tile, factors: NDArray, shift: NDArray, canvas: NDArray, out: NDArray[np.uint8]) -> NDArray:
     """Paints the part of a tile that ``point * factors + shift`` puts on the canvas, and moves its rows."""
     outline = np.sort([shift, shift + factors * tile.pixels.shape[1::-1]], axis=0).clip(*canvas)

@@ -6,6 +6,7 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from weakref import WeakSet
 
 import cv2
 import numpy as np
@@ -21,6 +22,7 @@ from pedestrian_ext.errors import InputError
 from pedestrian_ext.files import cache_dir, remove_unfinished, replacing
 
 DEFAULT_LIMIT_GB = 32
+_in_use: "WeakSet[ImageCache]" = WeakSet()
 
 
 def fitted_sizes(sizes: NDArray[np.int64], long_side: int) -> NDArray[np.int64]:
@@ -50,14 +52,24 @@ class ImageCache(SharesArrays):
         self.starts = np.concatenate([[0], np.cumsum(3 * self.sizes.prod(axis=1))])
         self.file = cache_dir("images") / f"{_key(annotations, long_side)}.bgr"
         self._pixels: NDArray[np.uint8] | None = None
+        _in_use.add(self)
+        if self.stored() == len(self.names):
+            with contextlib.suppress(OSError):  # Marks it as recently used, unless another user owns it.
+                os.utime(self.file)
+            return
+        # One builder at a time: the others then find it built, and any unfinished file is abandoned.
+        with FileLock(cache_dir("locks") / "images"):
+            remove_unfinished(self.file.parent)
+            room = _make_room(self.file, int(self.starts[-1]))
+            if not self.file.exists() or (self.stored() < len(self.names) and room >= self.starts[-1]):
+                self._build(room)
+
+    def stored(self) -> int:
+        """How many of the images the file holds."""
         try:
-            os.utime(self.file)  # Marks it as recently used.
-        except OSError:
-            # One builder at a time: the others then find it built, and any unfinished file is abandoned.
-            with FileLock(cache_dir("locks") / "images"):
-                remove_unfinished(self.file.parent)
-                if not self.file.exists():
-                    self._build()
+            return int(np.searchsorted(self.starts, self.file.stat().st_size, side="right")) - 1
+        except FileNotFoundError:
+            return 0
 
     def __getitem__(self, image: int) -> NDArray[np.uint8]:
         if self._pixels is None:
@@ -73,8 +85,7 @@ class ImageCache(SharesArrays):
     def _decode(self, image: int) -> NDArray[np.uint8]:
         return read_fitted(self.root / str(self.names[image]), *self.sizes[image].tolist())
 
-    def _build(self) -> None:
-        room = _make_room(self.file.parent, int(self.starts[-1]))
+    def _build(self, room: int) -> None:
         count, threads = len(self.names), torch.get_num_threads()
         bar = tqdm(total=count, desc="Decoding images", unit="image", leave=False, disable=None)
         with (
@@ -101,17 +112,16 @@ def _key(annotations: Annotations, long_side: int) -> str:
     return digest.hexdigest()[:32]
 
 
-def _make_room(folder: Path, wanted: int) -> int:
-    """Evicts the least recently used files as needed, and returns the bytes that a new one may take."""
-    files = [(path.stat().st_mtime, path.stat().st_size, path) for path in folder.iterdir()]
-    used = sum(size for _, size, _ in files)
-    limit = min(_limit(), (shutil.disk_usage(folder).free + used) // 2)
-    for _, size, path in sorted(files):
-        if used + wanted <= limit:
-            break
-        with contextlib.suppress(OSError):  # Windows keeps a file that another run has mapped.
-            path.unlink()
-            used -= size
+def _make_room(file: Path, wanted: int) -> int:
+    """Evicts other runs' files as needed, least recently used first. Returns the bytes left for ``file``."""
+    files = sorted((path.stat().st_mtime, path.stat().st_size, path) for path in file.parent.iterdir())
+    limit = min(_limit(), (shutil.disk_usage(file.parent).free + sum(size for _, size, _ in files)) // 2)
+    used, ours = sum(size for _, size, path in files if path != file), {cache.file for cache in _in_use}
+    for _, size, path in files:
+        if used + wanted > limit and path not in ours:
+            with contextlib.suppress(OSError):  # Windows keeps a file that another run has mapped.
+                path.unlink()
+                used -= size
     return max(limit - used, 0)
 
 

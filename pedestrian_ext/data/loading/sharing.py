@@ -45,7 +45,7 @@ class SharesArrays:
 class ThroughPipe:
     """Wraps a batch so that it reaches the training process by value, and arrives unwrapped."""
 
-    def __init__(self, batch: dict[str, Any]) -> None:
+    def __init__(self, batch: Any) -> None:
         self.pickled = pickle.dumps(batch)
 
     def __reduce__(self) -> tuple:

@@ -1,5 +1,6 @@
 """The head that every YOLOv8-like model shares: its loss and its detections."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -30,6 +31,14 @@ class TestConfig:
     nms: dict = field(default_factory=lambda: {"type": "nms", "iou_threshold": 0.7})
     max_per_img: int = 1000
     multi_label: bool = True
+
+    def __post_init__(self) -> None:
+        # mmdet's -1 means no limit.
+        self.nms_pre, self.max_per_img = (
+            n if n >= 0 else sys.maxsize for n in (self.nms_pre, self.max_per_img)
+        )
+        # NMS first runs after an epoch of training, which is too late to find that its settings are wrong.
+        batched_nms(torch.ones(1, 4), torch.ones(1), torch.zeros(1), self.nms)
 
 
 @MODELS.register_module()

@@ -136,8 +136,11 @@ def test_the_cache_keeps_to_its_limit_and_gives_the_same_pixels(scenes, cache, m
 def test_the_least_recently_used_cache_makes_room(scenes, cache, monkeypatch):
     monkeypatch.setenv("PEDEXT_CACHE_GB", "0.0002")
     train = open_dataset(scenes).split("train")
-    first, second = ImageCache(train, 64), ImageCache(train, 96)
-    assert list(cache.iterdir()) == [second.file]
+    first = ImageCache(train, 64)
+    assert (ImageCache(train, 96).stored(), first.stored()) == (6, 10)  # A run keeps what it is using.
+    first = pickle.loads(pickle.dumps(first))  # Now it is another process's.
+    second = ImageCache(train, 96)
+    assert second.stored() == 10 and list(cache.iterdir()) == [second.file]
     assert first[0].shape == (43, 64, 3)
 
 

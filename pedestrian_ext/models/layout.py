@@ -1,0 +1,30 @@
+"""The channels-last memory layout, in which convolutions are fastest."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+KNOWN_TO_WORK = ("pedestrian_ext", "torch", "mmengine", "mmcv", "mmdet", "mmyolo")
+
+
+def use_channels_last(model: nn.Module) -> None:
+    """Converts a model's kernels. A block from elsewhere keeps the usual layout and is given inputs in it,
+    since ``Tensor.view`` often fails on ours. It can opt in with the attribute ``channels_last = True``."""
+    for parameter in model.parameters(recurse=False):
+        if parameter.dim() == 4:
+            parameter.data = parameter.data.to(memory_format=torch.channels_last)
+    for child in model.children():
+        if getattr(child, "channels_last", type(child).__module__.partition(".")[0] in KNOWN_TO_WORK):
+            use_channels_last(child)
+        else:
+            child.register_forward_pre_hook(_give_contiguous)
+
+
+def _give_contiguous(_module: nn.Module, inputs: tuple) -> tuple:
+    def contiguous(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(contiguous, value))
+        return value.contiguous() if isinstance(value, Tensor) else value
+
+    return contiguous(inputs)
