@@ -4,7 +4,7 @@
 
 The generated set has CrowdHuman's 23 people per image; its images are links to a hundred files. The network
 is narrow and the input small, so that epochs are short and anything that grows with the data stands out.
-The figure is a process's private memory, without what it shares, such as the image cache. Needs Linux.
+The total counts shared pages once, and leaves out mapped files such as the image cache. Needs Linux.
 """
 
 import argparse
@@ -35,15 +35,16 @@ def write_large(folder: Path, images: int) -> Path:
     return folder
 
 
+def total_megabytes(pids: list[int]) -> int:
+    lines = [
+        line.split() for pid in pids for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    ]
+    return sum(int(fields[1]) for fields in lines if fields[0] in ("Pss_Anon:", "Pss_Shmem:")) // 1000
+
+
 def private_megabytes(pid: int) -> int:
-    """Anonymous memory alone would count, in a forked worker, all that it still shares with its parent."""
-    total, is_file = 0, False
-    for fields in map(str.split, Path(f"/proc/{pid}/smaps").read_text().splitlines()):
-        if not fields[0].endswith(":"):
-            is_file = fields[4] != "0"
-        elif fields[0] == "Private_Dirty:" and not is_file:
-            total += int(fields[1])
-    return total // 1000
+    lines = map(str.split, Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines())
+    return next(int(fields[1]) for fields in lines if fields[0] == "Private_Dirty:") // 1000
 
 
 def main() -> None:
@@ -62,8 +63,12 @@ def main() -> None:
     args, rows = parser.parse_args(), []
 
     def measure(runner: PedestrianRunner) -> None:
-        workers = [private_megabytes(worker.pid) for worker in multiprocessing.active_children()]
-        rows.append(f"| {runner.epoch + 1} | {private_megabytes(os.getpid())} | {max(workers, default=0)} |")
+        workers = [worker.pid for worker in multiprocessing.active_children()]
+        total, largest = (
+            total_megabytes([os.getpid(), *workers]),
+            max(map(private_megabytes, workers), default=0),
+        )
+        rows.append(f"| {runner.epoch + 1} | {total} | {largest} |")
 
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["PEDEXT_CACHE"] = f"{scratch}/cache"
@@ -77,7 +82,7 @@ def main() -> None:
         hook.after_train_epoch = measure
         runner.register_hook(hook)
         runner.train()
-    print("\n".join(["| Epoch | Training process, MB | Largest worker, MB |", "|---|---|---|", *rows]))
+    print("\n".join(["| Epoch | All processes, MB | A worker's own, MB |", "|---|---|---|", *rows]))
 
 
 if __name__ == "__main__":
