@@ -31,7 +31,7 @@ $(VENV)/dependencies: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --upgrade pip
 	$(BIN)/python -m pip install ".[dev]"
-	@touch $@ $(VENV)/installed
+	@touch $@
 
 # Not an editable install, which mim cannot find.
 $(VENV)/installed: $(VENV)/dependencies $(SOURCES)
