@@ -27,8 +27,10 @@ lint: install
 benchmark: install $(PEER)
 	$(BIN)/python benchmarks/training.py --peer $(PEER) $${DATA:+"$$DATA"}
 
-$(VENV)/dependencies: pyproject.toml
+$(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/dependencies: pyproject.toml | $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --upgrade pip
 	$(BIN)/python -m pip install ".[dev]"
 	@touch $@

@@ -87,7 +87,7 @@ class Annotations:
     def __len__(self) -> int:
         return len(self.file_names)
 
-    def path(self, image: int) -> Path:
+    def path(self, image: int | np.integer) -> Path:
         return self.image_root / str(self.file_names[image])
 
     def rows(self, image: int) -> slice:

@@ -46,7 +46,7 @@ class Augmentation:
     def apply(self, tiles: Sequence[Tile], out: NDArray[np.uint8], rng: np.random.Generator) -> NDArray:
         """Paints one tile, or a mosaic of four, into the square ``out``. Returns the rows that survive."""
         side = len(out)
-        sizes = np.array([tile.pixels.shape[1::-1] for tile in tiles])
+        sizes = np.array([tile.pixels.shape[1::-1] for tile in tiles], np.float64)
         # Tiles lie on a canvas of twice the side, which is never drawn. Its centre is the origin.
         if len(tiles) == 1:
             corners = -sizes / 2
