@@ -29,8 +29,9 @@ class QuietRunner(Runner):
     def __init__(self, device: str, **arguments: Any) -> None:
         self.device = device
         with tempfile.TemporaryDirectory() as nowhere:
-            visualizer = {"type": "Visualizer", "name": uuid.uuid4().hex, "save_dir": None}
-            super().__init__(work_dir=nowhere, visualizer=visualizer, **arguments)
+            name = uuid.uuid4().hex  # MMEngine would let two runners of one second share their state.
+            visualizer = {"type": "Visualizer", "name": name, "save_dir": None}
+            super().__init__(work_dir=nowhere, visualizer=visualizer, experiment_name=name, **arguments)
 
     def setup_env(self, env_cfg: dict) -> None:
         # MMEngine forces fork on the whole program, which macOS does not support. The loaders take it.
