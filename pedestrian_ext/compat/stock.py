@@ -5,14 +5,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import mmengine.runner.runner
 from mmdet.models.dense_heads import SSDHead
 from mmengine.config import Config
 from mmengine.hooks import Hook
+from mmengine.runner import save_checkpoint
 from mmengine.utils import digit_version
 
 from pedestrian_ext.compat.config_bases import inheritance_chain
 from pedestrian_ext.compat.plain import nested_dicts, plain
 from pedestrian_ext.errors import InputError
+from pedestrian_ext.files import replacing
 
 # Top-level keys that MMEngine's runner reads. Any other is a variable, spent once the file has been read.
 STOCK_KEYS = frozenset(
@@ -91,9 +94,19 @@ class PlainCheckpointHook(Hook):
         checkpoint.get("meta", {}).pop("config", None)  # MMEngine would run this text when it resumes.
 
 
+def _save_atomically(checkpoint: dict, filename: str, **options: Any) -> None:
+    if "://" in filename:
+        save_checkpoint(checkpoint, filename, **options)
+        return
+    Path(filename).parent.mkdir(parents=True, exist_ok=True)
+    with replacing(Path(filename)) as scratch:
+        save_checkpoint(checkpoint, str(scratch), **options)
+
+
 def adapt_stock_config(cfg: Config) -> list[str]:
     """Repairs what would stop a stock config on current libraries. Returns what the user should know."""
     SSDHead.loss_cls = None  # mmdet 3.3.0 reads this when predicting, but SSD never sets it.
+    mmengine.runner.runner.save_checkpoint = _save_atomically
     dropped = False
     for top in ("train_dataloader", "val_dataloader", "test_dataloader", "custom_hooks"):
         for _, part in list(nested_dicts(cfg.get(top), top)):

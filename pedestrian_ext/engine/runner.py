@@ -115,11 +115,16 @@ class PedestrianRunner(QuietRunner):
         checkpoints.load_exactly(self.scored_model, checkpoint["state_dict"], path)
         split = split or self.dataset.test_split_name
         loop = self._test_loop = self._scoring_loop(split, "test")
+        dataset = self.dataset.describe()
+        if checkpoint["meta"].get("dataset", dataset)["splits"] != dataset["splits"]:
+            say(
+                "Note: these splits or labels differ from those of training, so the run's scores do not compare."
+            )
         folders = run_folder.testing_folders(self.cfg.work_dir, path)
         with run_folder.claimed(folders) as folder, self._reporting_to(folder, "test.log"):
             metrics = self._score(loop, split, folder)
             report = {"checkpoint": str(path.absolute()), "img_size": self.cfg.img_size, "split": split}
-            write_json(folder / SCORES, {**report, "dataset": self.dataset.describe(), "metrics": metrics})
+            write_json(folder / SCORES, {**report, "dataset": dataset, "metrics": metrics})
         return flat(metrics)
 
     def end_epoch(self, entry: dict[str, Any]) -> None:

@@ -1,7 +1,9 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
+import mmengine.runner.runner
 import pytest
 import torch
 import torchvision
@@ -9,6 +11,7 @@ from mmcv.ops import RoIAlign, nms, soft_nms
 from mmengine.config import Config
 from torch.testing import assert_close
 
+from pedestrian_ext.compat import stock
 from pedestrian_ext.compat.stock import adapt_stock_config
 from pedestrian_ext.errors import InputError
 
@@ -54,6 +57,19 @@ def test_an_unusable_mmcv_gets_one_message_with_the_remedy(tmp_path, files, mess
     )
     assert done.returncode == 1 and len(done.stderr.splitlines()) == 1
     assert message in done.stderr and "pip install mmcv-lite==2.0.1" in done.stderr
+
+
+def test_a_failed_stock_save_keeps_the_old_checkpoint(tmp_path, monkeypatch):
+    def fail(checkpoint, filename):
+        Path(filename).write_text("half")
+        raise OSError
+
+    adapt_stock_config(Config())
+    monkeypatch.setattr(stock, "save_checkpoint", fail)
+    (tmp_path / "epoch_1.pth").write_text("whole")
+    with pytest.raises(OSError):
+        mmengine.runner.runner.save_checkpoint({}, str(tmp_path / "epoch_1.pth"))
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["whole"]
 
 
 def test_a_stock_loader_runs_without_workers_or_albumentations():
