@@ -262,7 +262,7 @@ def summary(annotations: Annotations) -> dict[str, Any]:
 def fingerprint(annotations: Annotations) -> str:
     """A hash of the classes and of each image's name and rows, whatever the images' order and folder."""
     visibility = np.nan_to_num(annotations.visibility, nan=-1)  # NaN has more than one bit pattern.
-    columns = [annotations.boxes, annotations.labels, annotations.ignored, visibility]
+    columns: list[Any] = [annotations.boxes, annotations.labels, annotations.ignored, visibility]
     table = (np.column_stack(columns) + 0.0).astype("<f8")  # Adding zero turns -0.0 into 0.0.
     images = sorted(
         hashlib.sha256(ascii(splits.stem(name)).encode() + table[annotations.rows(i)].tobytes()).digest()

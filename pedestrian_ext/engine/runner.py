@@ -117,9 +117,7 @@ class PedestrianRunner(QuietRunner):
         loop = self._test_loop = self._scoring_loop(split, "test")
         dataset = self.dataset.describe()
         if checkpoint["meta"].get("dataset", dataset)["splits"] != dataset["splits"]:
-            say(
-                "Note: these splits or labels differ from those of training, so the run's scores do not compare."
-            )
+            say("Note: these splits or labels are not those of training, so the scores will differ.")
         folders = run_folder.testing_folders(self.cfg.work_dir, path)
         with run_folder.claimed(folders) as folder, self._reporting_to(folder, "test.log"):
             metrics = self._score(loop, split, folder)

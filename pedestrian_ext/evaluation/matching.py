@@ -47,7 +47,7 @@ def overlaps(found: Detections | Regions, truth: Regions, rule: Rule, regions: F
     For the boxes flagged as ``regions``, the measure is the share of the detection that lies inside them,
     and ``rule.least`` must be a half or more.
     """
-    parts = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, found.boxes.dtype))]
+    parts: list[tuple] = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, found.boxes.dtype))]
     # With the images laid side by side and the centres sorted, each box's candidates are one run of rows.
     x = _along(found.images, (found.boxes[:, 0] + found.boxes[:, 2]) / 2)
     order = np.argsort(x)
