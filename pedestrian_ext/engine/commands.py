@@ -1,5 +1,7 @@
 """Training, testing and sizing a model from a config's name: what the commands do, for use in Python too."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from pedestrian_ext.engine.console import say
 from pedestrian_ext.engine.runner import PedestrianRunner, dataset_of
 from pedestrian_ext.engine.trained_settings import adopt_trained_settings
 from pedestrian_ext.errors import InputError
+from pedestrian_ext.logs import pending_log
 from pedestrian_ext.models.complexity import count_gflops, count_parameters
 
 STOCK_IMG_SIZE = 640
@@ -34,7 +37,8 @@ def train(config: str | Path, overrides: dict[str, Any] | None = None) -> Path:
         if resume:  # MMEngine would resume the pretrained file, or ignore it in an empty folder.
             cfg.resume = (folder / "last_checkpoint").exists()
             cfg.load_from = None if cfg.resume else cfg.get("load_from")
-        _stock_runner(cfg, folder).train()
+        with _stock_runner(cfg, folder) as stock:
+            stock.train()
     return folder
 
 
@@ -51,8 +55,9 @@ def test(
     if not settings.is_ours(cfg):
         if split is not None:
             raise InputError("A stock config chooses its split with test_dataloader, not with --split.")
-        with run_folder.claimed(run_folder.testing_folders(cfg.get("work_dir"), checkpoint)) as folder:
-            return _stock_runner(cfg, folder).test()
+        folders = run_folder.testing_folders(cfg.get("work_dir"), checkpoint)
+        with run_folder.claimed(folders) as folder, _stock_runner(cfg, folder) as stock:
+            return stock.test()
     if "format_version" in meta:
         adopt_trained_settings(cfg, meta, overrides)
     return PedestrianRunner(cfg).test(split)
@@ -67,16 +72,14 @@ def info(config: str | Path, overrides: dict[str, Any] | None = None) -> dict[st
         img_size = cfg.img_size
         if "data_root" in (overrides or {}) or (cfg.data_root and Path(cfg.data_root).expanduser().exists()):
             settings.set_class_count(cfg.model, dataset_of(cfg).classes)
-    with faults.blamed_on("The model cannot be built"):
+    with faults.blamed_on("The model cannot be counted"):
         model = MODELS.build(cfg.model)
-    return {
-        "parameters": count_parameters(model),
-        "gflops": count_gflops(model, img_size),
-        "img_size": img_size,
-    }
+        gflops = count_gflops(model, img_size)
+    return {"parameters": count_parameters(model), "gflops": gflops, "img_size": img_size}
 
 
-def _stock_runner(cfg: Config, folder: Path) -> Runner:
+@contextmanager
+def _stock_runner(cfg: Config, folder: Path) -> Iterator[Runner]:
     cfg.work_dir = str(folder)
     if cfg.get("load_from") and "://" not in cfg.load_from:
         read_checkpoint(Path(cfg.load_from).expanduser())  # for its messages
@@ -84,4 +87,5 @@ def _stock_runner(cfg: Config, folder: Path) -> Runner:
         say(f"Note: {note}")
     runner = RUNNERS.build(cfg) if "runner_type" in cfg else Runner.from_cfg(cfg)
     runner.register_hook(PlainCheckpointHook())
-    return runner
+    with pending_log.sent_to(runner.logger.handlers[-1]):  # its log file
+        yield runner
