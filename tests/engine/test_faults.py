@@ -144,7 +144,18 @@ class FrozenNorms(Hook):
 """
 
 
+@pytest.fixture
+def one_thread(monkeypatch):
+    """Here and in child processes. Another thread count rounds differently, which reorders near ties."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @on_linux
+@pytest.mark.usefixtures("one_thread")
 def test_two_processes_equal_one_though_some_of_their_batches_hold_nobody(tmp_path):
     data = write_dataset(tmp_path / "data", train=6, val=5, size=(96, 64), people=3)
     content = json.loads((data / "train.json").read_text())
