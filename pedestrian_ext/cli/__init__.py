@@ -20,6 +20,13 @@ COMMANDS = {
     "info": "count a model's parameters and GFLOPs",
     "data": "check, draw or convert a dataset",
     "score": "score any detector's COCO results file",
+    "sweep": "run an ablation or a comparison: several configs, datasets and seeds",
+    "leaderboard": "turn runs into a page, tables and plots",
+    "latency": "time the models of several runs on this machine",
+    "predict": "detect people in images or video",
+    "export": "write a checkpoint as an ONNX or OpenVINO model",
+    "analyze": "show where a run's model fails, as one page",
+    "convert": "turn weights that cannot be opened safely into a plain checkpoint",
 }
 
 

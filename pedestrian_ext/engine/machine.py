@@ -6,8 +6,10 @@ import platform
 from pathlib import Path
 
 import torch
+from mmengine.model import BaseModel
 
 from pedestrian_ext.errors import InputError
+from pedestrian_ext.models.latency import latency_ms
 from pedestrian_ext.precision import fastest_precision
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
@@ -41,6 +43,13 @@ def keep_freed_memory() -> None:
         libc.malloc_trim(0)  # What reading the annotations freed is not needed again.
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, -1)
+
+
+def measure_latency(model: BaseModel, img_size: int, device: str) -> dict[str, object]:
+    """A latency, with all that must agree for two of them to be compared."""
+    hardware = describe_hardware(device)
+    name = hardware["gpu"] or f"{hardware['cpu']}, {hardware['threads']} threads"
+    return {"ms": latency_ms(model, img_size), "machine": f"{name}, torch {torch.__version__}"}
 
 
 def describe_hardware(device: str) -> dict[str, object]:

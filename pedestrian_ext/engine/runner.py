@@ -271,7 +271,9 @@ class PedestrianRunner(QuietRunner):
             from_main(lambda: checkpoints.read_checkpoint(folder / BEST))["state_dict"]
         )
         say(f"best.pth is epoch {self.record['best']['epoch']}, chosen on val by {self.cfg.best_by}.")
-        self.record.update(status="finished", metrics=self._score(loop, self.dataset.test_split_name, folder))
+        metrics = self._score(loop, self.dataset.test_split_name, folder)
+        latency = machine.measure_latency(self.scored_model, self.cfg.img_size, self.device)
+        self.record.update(status="finished", metrics=metrics, latency=latency)
         write_json(folder / RECORD, self.record)
 
     def _score(self, loop: ScoringLoop, split: str, folder: Path) -> dict[str, Any]:

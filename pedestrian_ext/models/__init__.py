@@ -1,6 +1,7 @@
 """Importing this package registers every network part in MMYOLO's registry."""
 
 import pedestrian_ext.compat  # isort: skip
+from pedestrian_ext.models import mmdet_baselines, mmyolo_baselines, rt_detr, yolo_world, yolov9
 from pedestrian_ext.models.backbones import RFACSPDarknet, YOLO11Backbone, YOLOv8Backbone
 from pedestrian_ext.models.detector import BatchPreprocessor, PedestrianYOLO
 from pedestrian_ext.models.heads.assigner import TaskAlignedAssigner

@@ -83,6 +83,13 @@ class PedestrianYOLO(SingleStageDetector):
     def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
         return self.fusion(self.neck(self.backbone(batch_inputs)))
 
+    def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Every cell's xyxy box (batch, cells, 4) and scores (batch, cells, classes), before thresholds.
+
+        ``images`` are RGB from 0 to 1. A model with this method can be exported.
+        """
+        return self.bbox_head.candidates(self.extract_feat(images))
+
 
 def _channels(levels: Sequence[Tensor], cfg: dict) -> list[int]:
     """MMYOLO's parts take their channels as they would be before ``widen_factor``."""

@@ -132,6 +132,13 @@ class TaskAlignedHead(nn.Module):
         inside = grid.covered(grid.windows(regions.boxes), plane, images * planes).view(images, planes, -1)
         return (inside[:, 1:] | inside[:, :1]).mT.flatten(0, 1)
 
+    def candidates(self, levels: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        logits, distributions = self(levels)
+        grid = self.grid(levels)
+        reach = expected_sides(distributions) * grid.strides
+        boxes = torch.cat([grid.centres - reach[..., :2], grid.centres + reach[..., 2:]], -1)
+        return boxes, logits.float().sigmoid()
+
     def predict(
         self, levels: Sequence[Tensor], samples: Sequence[DetDataSample], rescale: bool = True
     ) -> list[InstanceData]:

@@ -1,0 +1,1 @@
+"""Many runs at once: sweeps make them, and the leaderboard compares them."""

@@ -1,0 +1,6 @@
+import sys
+
+from pedestrian_ext.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["leaderboard", *sys.argv[1:]]))
