@@ -25,7 +25,10 @@ def expected_sides(distributions: Tensor) -> Tensor:
 
 @MODELS.register_module()
 class V8HeadModule(nn.Module):
-    """YOLOv8's branches, with the arguments and weight names of MMYOLO's ``YOLOv8HeadModule``."""
+    """YOLOv8's branches, with the arguments and weight names of MMYOLO's ``YOLOv8HeadModule``.
+
+    ``class_width`` grows with the class count by default. Weights trained on more classes need their own.
+    """
 
     def __init__(
         self,
@@ -34,13 +37,14 @@ class V8HeadModule(nn.Module):
         featmap_strides: Sequence[int] = (8, 16, 32),
         widen_factor: float = 1.0,
         reg_max: int = 16,
+        class_width: int | None = None,
         norm_cfg: dict | None = None,
         act_cfg: dict | None = None,
     ) -> None:
         super().__init__()
         self.num_classes, self.featmap_strides, self.reg_max = num_classes, featmap_strides, reg_max
         channels = self._prepare([make_divisible(width, widen_factor) for width in in_channels])
-        class_width = max(channels[0], min(num_classes, 100))
+        class_width = class_width or max(channels[0], min(num_classes, 100))
         box_width = max(16, channels[0] // 4, 4 * reg_max)
         self.cls_preds, self.reg_preds = nn.ModuleList(), nn.ModuleList()
         for width, stride in zip(channels, featmap_strides, strict=True):
