@@ -12,6 +12,7 @@ from pedestrian_ext.models import TaskAlignedAssigner, TaskAlignedHead
 from pedestrian_ext.models.heads import assigner
 from pedestrian_ext.models.heads.assigner import Targets
 from pedestrian_ext.models.heads.branches import expected_sides
+from pedestrian_ext.models.heads.detections import detections
 from pedestrian_ext.models.heads.grid import Grid
 
 SIDE = 128
@@ -131,5 +132,11 @@ def test_the_loss_is_float32_under_bf16():
 def test_a_crowd_of_400_is_kept_whole():
     scores, sides = torch.zeros(len(GRID), 1), torch.zeros(len(GRID), 4, 16)
     scores[:400], sides[..., 1] = 0.9, 50
-    assert len(head()._detect(scores, sides, GRID)) == 400
-    assert len(head()._detect(scores * 0, sides, GRID)) == 0
+
+    def kept(scores):
+        return detections(
+            scores, lambda cells: GRID.boxes(cells, expected_sides(sides[cells])), head().test_cfg
+        )
+
+    assert len(kept(scores)) == 400
+    assert len(kept(scores * 0)) == 0

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pedestrian_ext.data.annotations import ANY_CLASS
+
 
 class Windows(NamedTuple):
     """For each box and level, (boxes, levels): the rectangle of cells whose centres are strictly inside."""
@@ -61,3 +63,13 @@ class Grid:
                 marks.view(-1).index_add_(0, places, marks.new_full(places.shape, sign))
             levels.append((marks.cumsum_(1).cumsum_(2)[:, :height, :width] > 0).flatten(1))
         return torch.cat(levels, 1)
+
+    def ignored(self, regions: Tensor, images: int, classes: int) -> Tensor:
+        """(images, cells, classes): whether a cell is inside a region of that class or of any class.
+
+        ``regions`` has rows of image, label and xyxy box.
+        """
+        plane = regions[:, 0].long() * (classes + 1) + (regions[:, 1].long() - ANY_CLASS)
+        inside = self.covered(self.windows(regions[:, 2:]), plane, images * (classes + 1))
+        inside = inside.view(images, classes + 1, -1)
+        return (inside[:, 1:] | inside[:, :1]).mT

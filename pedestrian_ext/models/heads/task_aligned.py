@@ -1,12 +1,9 @@
 """The head that every YOLOv8-like model shares: its loss and its detections."""
 
-import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
-from mmcv.ops import batched_nms
 from mmdet.structures import DetDataSample
 from mmdet.utils import reduce_mean
 from mmengine.dist import get_world_size
@@ -15,30 +12,11 @@ from mmyolo.models.task_modules import BatchTaskAlignedAssigner
 from mmyolo.registry import MODELS, TASK_UTILS
 from torch import Tensor, nn
 
-from pedestrian_ext.data.annotations import ANY_CLASS
 from pedestrian_ext.models.heads.assigner import Assignment, Targets, TaskAlignedAssigner
 from pedestrian_ext.models.heads.branches import expected_sides
+from pedestrian_ext.models.heads.detections import TestConfig, detections, in_original_pixels
 from pedestrian_ext.models.heads.grid import Grid
 from pedestrian_ext.precision import full_precision
-
-
-@dataclass
-class TestConfig:
-    """Which detections to keep. The names are MMYOLO's."""
-
-    score_thr: float = 0.001
-    nms_pre: int = 30000
-    nms: dict = field(default_factory=lambda: {"type": "nms", "iou_threshold": 0.7})
-    max_per_img: int = 1000
-    multi_label: bool = True
-
-    def __post_init__(self) -> None:
-        # mmdet's -1 means no limit.
-        self.nms_pre, self.max_per_img = (
-            n if n >= 0 else sys.maxsize for n in (self.nms_pre, self.max_per_img)
-        )
-        # NMS first runs after an epoch of training, which is too late to find that its settings are wrong.
-        batched_nms(torch.ones(1, 4), torch.ones(1), torch.zeros(1), self.nms)
 
 
 @MODELS.register_module()
@@ -102,7 +80,7 @@ class TaskAlignedHead(nn.Module):
         aim[cells, targets.labels[positives.targets]] = scores
         counted = None
         if len(batch.get("ignored_labels", ())):
-            counted = ~self._ignored(_targets(batch["ignored_labels"]), grid, images)
+            counted = ~grid.ignored(batch["ignored_labels"], images, self.num_classes).flatten(0, 1)
             counted[cells] = True
         loss_cls = F.binary_cross_entropy_with_logits(logits, aim, counted, reduction="sum")
 
@@ -125,13 +103,6 @@ class TaskAlignedHead(nn.Module):
             "unassigned": (~assigned).sum() / max(len(assigned), 1),
         }
 
-    def _ignored(self, regions: Targets, grid: Grid, images: int) -> Tensor:
-        """(cells of the batch, classes): whether a cell is inside a region of that class or of any class."""
-        planes = self.num_classes + 1
-        plane = regions.images * planes + (regions.labels - ANY_CLASS)
-        inside = grid.covered(grid.windows(regions.boxes), plane, images * planes).view(images, planes, -1)
-        return (inside[:, 1:] | inside[:, :1]).mT.flatten(0, 1)
-
     def candidates(self, levels: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         logits, distributions = self(levels)
         grid = self.grid(levels)
@@ -143,28 +114,18 @@ class TaskAlignedHead(nn.Module):
         self, levels: Sequence[Tensor], samples: Sequence[DetDataSample], rescale: bool = True
     ) -> list[InstanceData]:
         grid = self.grid(levels)
-        results = []
-        for logits, distributions, sample in zip(*self(levels), samples, strict=True):
-            with full_precision(logits):
-                found = self._detect(logits.float().sigmoid(), distributions, grid)
-            if rescale:
-                found.bboxes = _in_original_pixels(found.bboxes, sample.metainfo)
-            results.append(found)
-        return results
 
-    def _detect(self, scores: Tensor, distributions: Tensor, grid: Grid) -> InstanceData:
-        cfg = self.test_cfg
-        passed = scores > cfg.score_thr
-        if not cfg.multi_label:
-            passed &= scores == scores.amax(1, keepdim=True)
-        cells, labels = passed.nonzero().T
-        scores, order = scores[cells, labels].topk(min(cfg.nms_pre, len(cells)))
-        cells, labels = cells[order], labels[order]
-        boxes = grid.boxes(cells, expected_sides(distributions[cells]))
-        if len(cells):
-            detections, kept = batched_nms(boxes, scores, labels, cfg.nms)
-            boxes, scores, labels = detections[:, :4], detections[:, 4], labels[kept]
-        return InstanceData(bboxes=boxes, scores=scores, labels=labels)[: cfg.max_per_img]
+        def detect(logits: Tensor, distributions: Tensor, sample: DetDataSample) -> InstanceData:
+            def boxes_of(cells: Tensor) -> Tensor:
+                return grid.boxes(cells, expected_sides(distributions[cells]))
+
+            with full_precision(logits):
+                found = detections(logits.float().sigmoid(), boxes_of, self.test_cfg)
+            if rescale:
+                found.bboxes = in_original_pixels(found.bboxes, sample.metainfo)
+            return found
+
+        return [detect(*image) for image in zip(*self(levels), samples, strict=True)]
 
 
 def _targets(rows: Tensor) -> Targets:
@@ -177,12 +138,3 @@ def _distribution_focal_loss(distributions: Tensor, distances: Tensor) -> Tensor
     below = distances.long()
     log_shares = distributions.log_softmax(-1)
     return -log_shares.gather(-1, below).lerp(log_shares.gather(-1, below + 1), distances - below).squeeze(-1)
-
-
-def _in_original_pixels(boxes: Tensor, meta: dict) -> Tensor:
-    top, _, left, _ = meta.get("pad_param", (0, 0, 0, 0))
-    height, width = meta["ori_shape"][:2]
-    shift, scale, limit = boxes.new_tensor(
-        [(left, top), tuple(meta["scale_factor"]), (width, height)]
-    ).repeat(1, 2)
-    return ((boxes - shift) / scale).clamp(min=0).minimum(limit)
