@@ -8,7 +8,7 @@ from mmengine.config import Config
 from mmengine.registry import Registry
 
 from pedestrian_ext.compat.config_bases import inheritance_chain
-from pedestrian_ext.shipped import shipped_configs
+from pedestrian_ext.shipped import shipped_files
 
 RESOLVED_CONFIG = "resolved_config.py"
 MODULES = "modules"  # beside a resolved config: copies of the user's own modules
@@ -38,7 +38,7 @@ def user_modules(cfg: Config) -> dict[str, Path]:
 
 
 def _folders(config: Path) -> list[Path]:
-    shipped = set(shipped_configs().values())
+    shipped = set(shipped_files().values())
     own = [file for file in inheritance_chain(config) if file not in shipped and ".mim" not in file.parts]
     return [file.parent / MODULES if file.name == RESOLVED_CONFIG else file.parent for file in own]
 
