@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from mmcv.cnn import build_activation_layer, build_norm_layer
 from torch import Tensor, nn
 
+from pedestrian_ext.models.layers.norm import normalised
+
 
 def batch_norm(channels: int) -> nn.BatchNorm2d:
     return nn.BatchNorm2d(channels, eps=0.001, momentum=0.03)
@@ -32,7 +34,7 @@ class Conv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         conv, bn = self.conv, self.bn
         if bn.training or torch.is_grad_enabled() or not isinstance(bn, nn.BatchNorm2d):
-            return self.act(bn(conv(x)))
+            return normalised(conv(x), bn, self.act)
         # Folding costs a pass over the weights and saves one over the much larger map.
         assert bn.running_mean is not None and bn.running_var is not None
         scale = bn.weight * torch.rsqrt(bn.running_var + bn.eps)
