@@ -40,20 +40,27 @@ def read_image(path: str | Path, at_least: int | None = None) -> NDArray[np.uint
     import cv2  # Slow to import, and reading annotations does not need it.
 
     with _opened(path) as file:
-        turn = _UPRIGHT.get(_orientation(file))
         long_side = max(file.size)
         if at_least:
             file.draft(None, (at_least, 1) if file.width >= file.height else (1, at_least))
-        if file.format == "JPEG" and file.mode in ("RGB", "L") and turn is None:
+        if file.format == "JPEG" and file.mode in ("RGB", "L") and _orientation(file) not in _UPRIGHT:
             decoded = _decode_whole_jpeg(path, reduction=round(long_side / max(file.size)))
             if decoded is not None:
                 return decoded
-        image = file if turn is None else file.transpose(turn)
-        if image.mode.startswith("I"):
-            # Pillow's own conversion would clip 16-bit grey at 255, leaving a white image.
-            grey = (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
-            return np.repeat(grey[..., None], 3, axis=2)
-        rgb = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        return from_pillow(file)
+
+
+def from_pillow(image: Image.Image) -> NDArray[np.uint8]:
+    """A Pillow image of any mode, upright, as H x W x 3 BGR."""
+    import cv2
+
+    if (turn := _UPRIGHT.get(_orientation(image))) is not None:
+        image = image.transpose(turn)
+    if image.mode.startswith("I"):
+        # Pillow's own conversion would clip 16-bit grey at 255, leaving a white image.
+        grey = (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
+        return np.repeat(grey[..., None], 3, axis=2)
+    rgb = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
     return np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), np.uint8)
 
 
