@@ -1,16 +1,30 @@
-"""The channels-last memory layout, in which convolutions are fastest."""
+"""The channels-last memory layout, in which convolutions and BatchNorm are fastest."""
 
 from typing import Any
 
 import torch
+from mmcv.cnn import ConvModule
 from torch import Tensor, nn
 
+from pedestrian_ext.models.layers.norm import normalised
+
 KNOWN_TO_WORK = ("pedestrian_ext", "torch", "mmengine", "mmcv", "mmdet", "mmyolo")
+
+
+class FusedConvModule(ConvModule):
+    """mmcv's unit with our BatchNorm step."""
+
+    def forward(self, x: Tensor, activate: bool = True, norm: bool = True) -> Tensor:
+        if self.with_explicit_padding or not (activate and norm):
+            return super().forward(x, activate, norm)
+        return normalised(self.conv(x), self.norm, self.activate if self.with_activation else nn.Identity())
 
 
 def use_channels_last(model: nn.Module) -> None:
     """Converts a model's kernels. A block from elsewhere keeps the usual layout and is given inputs in it,
     since ``Tensor.view`` often fails on ours. It can opt in with the attribute ``channels_last = True``."""
+    if type(model) is ConvModule and model.order == ("conv", "norm", "act") and model.with_norm:
+        model.__class__ = FusedConvModule
     for parameter in model.parameters(recurse=False):
         if parameter.dim() == 4:
             parameter.data = parameter.data.to(memory_format=torch.channels_last)

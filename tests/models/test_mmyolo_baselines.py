@@ -13,6 +13,7 @@ from torch.testing import assert_close
 from pedestrian_ext.compat.plain import nested_dicts
 from pedestrian_ext.engine.configs import load_config
 from pedestrian_ext.engine.settings import set_class_count
+from pedestrian_ext.models.layout import use_channels_last
 
 STOCK = {
     "yolov5n.py": "yolov5/yolov5_n-v61_syncbn_fast_8xb16-300e_coco.py",
@@ -45,6 +46,7 @@ def pair(request, tmp_path_factory):
     ours, theirs = MODELS.build(ours), MODELS.build(theirs)
     ours.init_weights()
     theirs.load_state_dict(shake(ours, 0.02).state_dict())
+    use_channels_last(ours)
     return request.param, ours, theirs
 
 

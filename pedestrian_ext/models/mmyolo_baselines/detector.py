@@ -1,5 +1,7 @@
 """MMYOLO's networks and losses on our batches, with our ignore regions and our choice of detections."""
 
+import contextlib
+import io
 from collections.abc import Sequence
 
 import torch
@@ -40,7 +42,8 @@ class MMYOLODetector(SingleStageDetector):
         init_cfg: dict | None = None,
     ) -> None:
         head, train = _with_a_class(ConfigDict(bbox_head)), train_cfg and _with_a_class(ConfigDict(train_cfg))
-        super().__init__(backbone, neck, head, train, None, {"type": "BatchPreprocessor"}, init_cfg)
+        with contextlib.redirect_stdout(io.StringIO()):  # YOLOv5's head prints a remark on a single class.
+            super().__init__(backbone, neck, head, train, None, {"type": "BatchPreprocessor"}, init_cfg)
         self.test_cfg = TestConfig(**(test_cfg or {}))
         for name, values in ("mean", bgr_mean), ("std", bgr_std):
             scaled = None if values is None else torch.tensor(values).view(3, 1, 1) / 255
