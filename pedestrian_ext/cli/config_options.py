@@ -9,13 +9,17 @@ from pedestrian_ext.logs import hold_warnings
 
 def add_config_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", metavar="CONFIG", help="a config file, or a shipped one such as fa-yolo.py")
+    add_overrides(parser, "data_root=FOLDER img_size=320 epochs=30")
+
+
+def add_overrides(parser: argparse.ArgumentParser, examples: str) -> None:
     parser.add_argument(
         "--cfg-options",
         nargs="+",
         action="extend",
         default=[],
         metavar="KEY=VALUE",
-        help="settings to override, such as data_root=FOLDER img_size=320 epochs=30",
+        help=f"settings to override, such as {examples}",
     )
 
 

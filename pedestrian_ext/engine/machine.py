@@ -27,12 +27,21 @@ def choose_precision(wanted: str | None, device: str) -> str:
     return wanted or fastest_precision(device)
 
 
+def allowed_cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+
+
+def usable_cores() -> int:
+    """Not every Slurm binds a task to the cores that it was allocated."""
+    allowed = len(allowed_cores())
+    return min(allowed, int(os.environ.get("SLURM_CPUS_PER_TASK") or allowed))
+
+
 def choose_workers(wanted: int | None, device: str) -> int:
     """On a CPU the network needs nearly every core. A GPU needs the cores to feed it."""
     if wanted is not None:
         return wanted
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cores //= int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # Slurm gives each task its own cores already.
+    cores = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # Slurm's count is per task already.
     return max(min(cores - 1, 8), 1) if device == "cuda" else min(cores // 8, 4)
 
 

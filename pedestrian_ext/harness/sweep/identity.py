@@ -1,0 +1,66 @@
+"""What makes two runs the same experiment: a digest for each setting, for the data and for each module."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mmengine.config import Config
+
+from pedestrian_ext.compat.plain import plain
+from pedestrian_ext.data import Dataset, cache
+from pedestrian_ext.engine.settings import CIRCUMSTANCES, DATASET
+from pedestrian_ext.engine.user_code import code_digest
+from pedestrian_ext.models.switches import apply_switches
+
+Identity = dict[str, str]
+
+
+def digest(value: Any) -> str:
+    """The same for a tuple and a list, for 1 and 1.0, and whatever the order of a dict."""
+    alike = json.loads(json.dumps(plain(value)), parse_int=float)
+    return cache.digest(json.dumps(alike, sort_keys=True))[:16]
+
+
+def effective_model(model: Mapping[str, Any]) -> dict[str, Any]:
+    parts = {key: value for key, value in model.items() if key != "switches"}
+    return apply_switches(parts, model["switches"]) if model.get("switches") else parts
+
+
+def identity(cfg: Config, data: Identity | None, modules: Mapping[str, Path]) -> Identity:
+    """Where files lie and how many workers read them does not count. A precision that is asked for does."""
+    settings = {key: value for key, value in cfg.to_dict().items() if key[0] != "_"}
+    counted = {key: value for key, value in settings.items() if key not in (*CIRCUMSTANCES, *DATASET)}
+    counted |= {"model": effective_model(settings["model"]), "precision": cfg.precision}
+    weights = Path(cfg.load_from or "")
+    counted["load_from"] = _contents(weights.parent, [weights.name]) if weights.is_file() else cfg.load_from
+    if data is None:
+        counted["data"] = [settings[key] for key in ("data_root", *DATASET)]
+    found = {key: digest(value) for key, value in counted.items() if value is not None}
+    return found | (data or {}) | {name: code_digest(file) for name, file in modules.items()}
+
+
+def data_identity(dataset: Dataset) -> Identity:
+    splits = map(dataset.split, dict.fromkeys(["train", "val", dataset.test_split_name]))
+    images = [_contents(split.image_root, sorted(split.file_names.tolist())) for split in splits]
+    return {"labels": digest(dataset.describe()), "images": digest(images)}
+
+
+def differences(one: Identity, other: Identity) -> list[str]:
+    return [key for key in one | other if one.get(key) != other.get(key)]
+
+
+def _contents(root: Path, names: list[str]) -> str:
+    """A file is read again only when its size or times change."""
+    hashes = cache.per_file("contents", root, names, 2, lambda paths: [_hash(path) for path in paths])
+    return hashlib.sha256(hashes.astype("<i8").tobytes()).hexdigest()
+
+
+def _hash(path: Path) -> list[int]:
+    hashed = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            hashed.update(chunk)
+    return np.frombuffer(hashed.digest()[:16], "<i8").tolist()
