@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from pedestrian_ext.errors import InputError
 
 BIASES = 2  # the index of their group, as MMYOLO's scheduler hook expects it
+FUSABLE = ("SGD", "Adam", "AdamW")  # One kernel does their step, and skips it without asking the host.
 
 
 def batches_per_step(total_batch_size: int, nominal_batch_size: int) -> int:
@@ -40,7 +41,9 @@ class EveryParameterConstructor:
                 is_matrix = parameter.dim() > 1 and (name.endswith("weight") or parameter.squeeze().dim() > 1)
                 undecayed = not is_matrix or parameter in tables
                 groups[BIASES if name.endswith("bias") else int(undecayed)]["params"].append(parameter)
-        optimizer = OPTIMIZERS.build({**self.cfg["optimizer"], "params": groups})
+        given = self.cfg["optimizer"]
+        fused = {"fused": True} if given["type"] in FUSABLE and "foreach" not in given else {}
+        optimizer = OPTIMIZERS.build({**fused, **given, "params": groups})
         return OPTIM_WRAPPERS.build({**self.cfg, "optimizer": optimizer})
 
 
@@ -75,6 +78,10 @@ class SummingOptimWrapper(OptimWrapper):
         for group in self.optimizer.param_groups:  # Decay keeps its strength per image.
             if group.get("weight_decay"):
                 group["weight_decay"] *= self.images_per_step / self.nominal_batch_size
+            # Fused SGD leaves a new buffer unset if float16 overflows at the first step, as it often does.
+            if group.get("fused") and group.get("momentum") and not group["dampening"]:
+                for parameter in group["params"]:
+                    self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         self.dtype = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
         self.scaler = torch.amp.GradScaler(self.device, enabled=precision == "fp16")
 
@@ -98,7 +105,7 @@ class SummingOptimWrapper(OptimWrapper):
             self.clip_func(self.parameters, **self.clip_grad_kwargs)
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        self.optimizer.zero_grad()
+        self.optimizer.zero_grad(set_to_none=self.device == "cpu")  # A CUDA graph adds to them in place.
         self.pending = 0
 
     def state_dict(self) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from mmengine.model import BaseDataPreprocessor
 from mmyolo.registry import MODELS
 from torch import Tensor, nn
 
+from pedestrian_ext.models.heads.grid import Grid
+from pedestrian_ext.models.recording import Recording
 from pedestrian_ext.models.switches import apply_switches
 from pedestrian_ext.precision import working_dtype
 
@@ -22,7 +24,9 @@ class BatchPreprocessor(BaseDataPreprocessor):
         super().__init__(non_blocking=True)
 
     def forward(self, data: dict, training: bool = False) -> dict:
-        data = self.cast_data(data)
+        given, data = data.get("data_samples"), self.cast_data(data)
+        if isinstance(given, dict) and self.device.type != "cpu":
+            data["data_samples"]["on_host"] = given["bboxes_labels"]
         images = data["inputs"] if isinstance(data["inputs"], Tensor) else torch.stack(data["inputs"])
         images = torch.stack(images.unbind(1)[::-1], -1).permute(0, 3, 1, 2)
         dtype = working_dtype(torch.empty(0, device=images.device))
@@ -36,6 +40,8 @@ class PedestrianYOLO(SingleStageDetector):
     Each part is given the channels of the one before it, and the head its strides and class count, so a
     config changes one part without touching the others. ``switches`` is explained in ``apply_switches``.
     """
+
+    recording: Recording | None = None  # set for the time of training on a GPU
 
     def __init__(
         self,
@@ -82,6 +88,16 @@ class PedestrianYOLO(SingleStageDetector):
 
     def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
         return self.fusion(self.neck(self.backbone(batch_inputs)))
+
+    def raw(self, images: Tensor) -> tuple[tuple[Tensor, Tensor], Grid]:
+        """All of a training step whose shapes do not depend on the people: the head's outputs and their cells."""
+        levels = self.extract_feat(images)
+        return self.bbox_head(levels), self.bbox_head.grid(levels)
+
+    def loss(self, batch_inputs: Tensor, batch_data_samples: dict) -> dict[str, Tensor]:
+        if self.recording is None or not self.recording.fits(batch_inputs):
+            return super().loss(batch_inputs, batch_data_samples)
+        return self.bbox_head.loss_of(*self.recording(batch_inputs), self.recording.grid, batch_data_samples)
 
     def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Every cell's xyxy box (batch, cells, 4) and scores (batch, cells, classes), before thresholds.

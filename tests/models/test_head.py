@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from pedestrian_ext.data.annotations import ANY_CLASS
 from pedestrian_ext.models import TaskAlignedAssigner, TaskAlignedHead
 from pedestrian_ext.models.heads import assigner
-from pedestrian_ext.models.heads.assigner import Targets
+from pedestrian_ext.models.heads.assigner import Assignment, Targets
 from pedestrian_ext.models.heads.branches import expected_sides
 from pedestrian_ext.models.heads.detections import detections
 from pedestrian_ext.models.heads.grid import Grid
@@ -48,15 +48,19 @@ def inside(box):
     largest=st.sampled_from([0.15, 0.6]),
     lean=st.sampled_from([0, 0.5, 1.5]),
     pairs=st.sampled_from([500, 1 << 17]),
+    as_on_a_gpu=st.booleans(),
 )
-def test_targets_equal_mmyolos(seed, people, classes, largest, lean, pairs):
+def test_targets_equal_mmyolos(seed, people, classes, largest, lean, pairs, as_on_a_gpu):
     torch.manual_seed(seed)
     rows, images = random_rows(people, SIDE, classes, largest).double(), len(people)
     logits, sides = (x.detach().double().flatten(0, 1) for x in outputs(images, classes, lean))
     targets = Targets(rows[:, 0].long(), rows[:, 1].long(), rows[:, 2:])
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(assigner.PAIRS, "cpu", pairs)
-        ours = TaskAlignedAssigner()(logits, sides, GRID, targets)
+        ours = TaskAlignedAssigner()(logits, sides, GRID, targets, targets if as_on_a_gpu else None)
+    assert not ours.scores[~ours.real].any()
+    order = ours.cells[ours.real].argsort()
+    ours = Assignment(*(column[ours.real][order] for column in ours))
 
     stock = BatchTaskAlignedAssigner(classes, topk=10, alpha=0.5, beta=6, eps=1e-9, use_ciou=True)
     # MMYOLO fills a short list of candidates with any cells of zero alignment, which is a tie.

@@ -25,7 +25,7 @@ COMMON = {
 SETTINGS = {
     "yolov5n.py": {"epochs": 12},
     "yolov6n.py": {"epochs": 8},
-    "yolov7-tiny.py": {"epochs": 12},
+    "yolov7-tiny.py": {"epochs": 30},
     "yolov8n.py": {"epochs": 8},
     "yolo11n.py": {"epochs": 8},
     "rtmdet-tiny.py": {"epochs": 6},

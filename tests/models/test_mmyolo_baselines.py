@@ -82,6 +82,7 @@ def test_the_detections_are_mmyolos(pair):
         )
     assert len(found) == len(expected) > 20
     assert_close(found.scores, expected.scores, rtol=1e-3, atol=1e-6)
+    expected.bboxes[:, 2:].clamp_(min=expected.bboxes[:, :2])  # MMYOLO lets a box turn inside out.
     assert torch.cdist(found.bboxes[:20], expected.bboxes).amin(1).max() < 0.2
 
 

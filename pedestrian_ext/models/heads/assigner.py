@@ -13,7 +13,7 @@ from pedestrian_ext.models.losses import complete_iou
 
 # Pairs of a cell and a box handled at a time: few enough for a CPU's cache, or enough to keep a GPU busy.
 PAIRS = {"cpu": 1 << 17}
-PAIRS_ON_GPU = 1 << 23
+PAIRS_ON_GPU = 1 << 21
 
 
 class Targets(NamedTuple):
@@ -25,11 +25,15 @@ class Targets(NamedTuple):
 
 
 class Assignment(NamedTuple):
-    """The positive cells of a batch. Each has one target and a class score to aim for."""
+    """The positive cells of a batch. Each has one target and a class score to aim for.
+
+    A row that is not ``real`` is padding, with a score of 0.
+    """
 
     cells: Tensor
     targets: Tensor
     scores: Tensor
+    real: Tensor
 
 
 @TASK_UTILS.register_module()
@@ -44,10 +48,24 @@ class TaskAlignedAssigner:
         self.topk, self.alpha, self.beta, self.eps = topk, alpha, beta, eps
 
     @torch.no_grad()
-    def __call__(self, logits: Tensor, distributions: Tensor, grid: Grid, targets: Targets) -> Assignment:
-        """``logits`` is (cells of the batch, classes) and ``distributions`` (cells of the batch, 4, bins)."""
-        windows = grid.windows(targets.boxes)
-        inside = grid.covered(windows, targets.images, len(logits) // len(grid)).view(-1).nonzero()[:, 0]
+    def __call__(
+        self,
+        logits: Tensor,
+        distributions: Tensor,
+        grid: Grid,
+        targets: Targets,
+        known: Targets | None = None,
+    ) -> Assignment:
+        """``logits`` is (cells of the batch, classes) and ``distributions`` (cells of the batch, 4, bins).
+
+        ``known`` is the host's copy of the targets. With it, every size follows from that copy and nothing is
+        read from the device, so the host never waits for a GPU. Without it, less is computed.
+        """
+        windows, count = grid.windows(targets.boxes), len(targets.boxes)
+        if known is None:
+            inside = grid.covered(windows, targets.images, len(logits) // len(grid)).view(-1).nonzero()[:, 0]
+        else:
+            inside = torch.arange(len(logits), device=logits.device)
         predicted = targets.boxes.new_zeros(4, len(logits))  # By coordinate, so that gathers are contiguous.
         for cells in inside.split(_budget(logits) // 16):
             predicted[:, cells] = grid.boxes(cells, expected_sides(distributions.index_select(0, cells))).T
@@ -59,28 +77,33 @@ class TaskAlignedAssigner:
 
         best = targets.boxes.new_zeros(windows.left.numel(), self.topk)
         best_cells = torch.zeros_like(best, dtype=torch.long)
-        for rows, cells, real in _cells_inside(grid, windows, targets.images):
+        planned = windows if known is None else grid.on_host.windows(known.boxes)
+        for rows, cells, real in _cells_inside(grid, windows, planned, targets.images):
             alignment = align(cells, rows[:, None] // len(grid.shapes))[0] * real
             top = alignment.topk(min(self.topk, cells.shape[1]), sorted=False)
             best[rows, : top.values.shape[1]] = top.values
             best_cells[rows, : top.values.shape[1]] = cells.gather(1, top.indices)
-        per_target = len(targets.boxes), len(grid.shapes) * self.topk
+        per_target = count, len(grid.shapes) * self.topk
         top = best.view(per_target).topk(self.topk, sorted=False)
-        claimants, ranks = (top.values > 0).nonzero().T
-        claims = best_cells.view(per_target).gather(1, top.indices)[claimants, ranks]
+        cells, made = best_cells.view(per_target).gather(1, top.indices).view(-1), top.values.view(-1) > 0
 
-        cells, claim_of, counts = claims.unique(return_inverse=True, return_counts=True)
-        owners = torch.empty_like(cells).scatter_(0, claim_of, claimants)
-        contested = (counts > 1).nonzero()[:, 0]
-        if len(contested):
-            bar = _maxima(align(claims, claimants)[1], claim_of, len(cells))[contested]
-            boxes = _gather(predicted, cells[contested])
-            owners[contested] = _best_fits(boxes, cells[contested] // len(grid), bar, targets)
+        # The last claim on a cell stands for that cell.
+        claims = torch.arange(len(cells), device=cells.device)
+        owners = claims // self.topk
+        real = _maxima((claims + 1) * made, cells, len(logits))[cells] == claims + 1
+        contested = real & (cells.new_zeros(len(logits)).index_add_(0, cells, made.long())[cells] > 1)
+        if known is None:
+            bar = _maxima(align(cells, owners)[1] * made, cells, len(logits))[cells[contested]]
+            owners[contested] = _best_fits(predicted, cells[contested], len(grid), targets, bar=bar)
+            cells, owners, real = cells[real], owners[real], real[real]
+        else:
+            cells = cells.where(real, targets.images[owners] * len(grid))  # Padding stays in its own image.
+            rivals = known.images.bincount()[known.images].repeat_interleave(self.topk)
+            owners = _best_fits(predicted, cells, len(grid), targets, rivals=rivals).where(contested, owners)
 
-        alignment, fit = align(cells, owners)
-        count = len(targets.boxes)
+        alignment, fit = (x * real for x in align(cells, owners))
         scale = _maxima(fit, owners, count) / (_maxima(alignment, owners, count) + self.eps)
-        return Assignment(cells, owners, alignment * scale[owners])
+        return Assignment(cells, owners, alignment * scale[owners], real)
 
 
 def _budget(like: Tensor) -> int:
@@ -96,13 +119,14 @@ def _maxima(values: Tensor, groups: Tensor, count: int) -> Tensor:
     return values.new_zeros(count).scatter_reduce_(0, groups, values, "amax")
 
 
-def _ragged(lengths: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+def _ragged(lengths: Tensor, known: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """Covers rows of unequal lengths with padded blocks of bounded size. Similar lengths share a block.
 
-    Yields the rows (R,), a position in each row (R, K), and whether that is real rather than padding.
+    ``known`` holds the same lengths on the host. Yields the rows (R,), a position in each row (R, K), and
+    whether that is real rather than padding.
     """
     lengths, order = lengths.sort(descending=True)
-    known = lengths.cpu()
+    known = known.sort(descending=True).values
     start, end = 0, int(known.count_nonzero())
     while start < end:
         longest = int(known[start])
@@ -112,24 +136,42 @@ def _ragged(lengths: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         start = stop
 
 
-def _cells_inside(grid: Grid, windows: Windows, images: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+def _cells_inside(
+    grid: Grid, windows: Windows, known: Windows, images: Tensor
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """Blocks of the cells inside each window. Row r is level r % levels of box r // levels."""
     first = (images[:, None] * len(grid) + grid.starts + windows.top * grid.widths + windows.left).view(-1, 1)
     columns, skipped = windows.columns.reshape(-1, 1), (grid.widths - windows.columns).view(-1, 1)
-    for rows, steps, real in _ragged((windows.columns * windows.rows).view(-1)):
+    for rows, steps, real in _ragged(*((w.columns * w.rows).view(-1) for w in (windows, known))):
         line = ((steps + 0.5) / columns[rows]).long()  # Integer division is several times slower.
         yield rows, first[rows] + steps + line * skipped[rows], real
 
 
-def _best_fits(boxes: Tensor, images: Tensor, bar: Tensor, targets: Targets) -> Tensor:
-    """For each box, the target of its image with the highest CIoU, which is known to be at least ``bar``.
+def _best_fits(
+    predicted: Tensor,
+    cells: Tensor,
+    per_image: int,
+    targets: Targets,
+    bar: Tensor | None = None,
+    rivals: Tensor | None = None,
+) -> Tensor:
+    """For each cell, the target of its image that has the highest CIoU with its predicted box.
 
-    MMYOLO looks at every target, even those that did not claim the cell. But an IoU of t keeps two centres
-    within (1 - t) / 2t of either box's width, so a run of the targets, sorted from left to right, is enough.
+    MMYOLO looks at every target, even those that did not claim the cell. So does this, given the number of
+    ``rivals`` of each cell on the host. Given a ``bar`` that the best CIoU reaches, a run of the targets from
+    left to right is enough, as an IoU of t keeps two centres within (1 - t) / 2t of either box's width.
     """
+    if not len(cells):
+        return cells
+    boxes, images = _gather(predicted, cells), cells // per_image
     width, widest = boxes[:, 2] - boxes[:, 0], (targets.boxes[:, 2] - targets.boxes[:, 0]).max()
-    reach = torch.minimum(width * (1 - bar) / (2 * bar), (width + widest) / 2) + 1  # A pixel for rounding.
+    reach: Tensor | float = torch.inf
+    if bar is not None:
+        reach = (
+            torch.minimum(width * (1 - bar) / (2 * bar), (width + widest) / 2) + 1
+        )  # A pixel for rounding.
     centres, middle = (targets.boxes[:, 0] + targets.boxes[:, 2]) / 2, (boxes[:, 0] + boxes[:, 2]) / 2
+    middle = middle.nan_to_num()  # A box that is not finite must show in the loss, not in an index.
     left, right = centres.min(), centres.max()
 
     def key(image: Tensor, x: Tensor) -> Tensor:
@@ -137,10 +179,11 @@ def _best_fits(boxes: Tensor, images: Tensor, bar: Tensor, targets: Targets) -> 
 
     keys, order = key(targets.images, centres).sort(stable=True)
     first = torch.searchsorted(keys, key(images, middle - reach))
-    end = torch.searchsorted(keys, key(images, middle + reach), right=True)
+    lengths = torch.searchsorted(keys, key(images, middle + reach), right=True) - first
     sorted_boxes = targets.boxes[order].T.contiguous()
-    winners = torch.empty_like(first)
-    for rows, steps, _ in _ragged(end - first):  # Padding repeats a real target, which changes no maximum.
+    winners = torch.zeros_like(first)
+    # Padding repeats a real target, which changes no maximum.
+    for rows, steps, _ in _ragged(lengths, lengths if rivals is None else rivals):
         fits = complete_iou(boxes[rows, None], _gather(sorted_boxes, first[rows, None] + steps))
         winners[rows] = first[rows] + fits.argmax(1)
     return order[winners]

@@ -1,6 +1,7 @@
 """The cells of all pyramid levels as one numbered list, and which of them lie inside boxes."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -23,6 +24,7 @@ class Grid:
 
     def __init__(self, shapes: Sequence[Sequence[int]], strides: Sequence[int], device: torch.device) -> None:
         self.shapes = [(height, width) for height, width in shapes]
+        self._given_strides = strides
         self.level_strides = torch.tensor(strides, device=device)
         self.heights, self.widths = torch.tensor(self.shapes, device=device).T
         counts = self.heights * self.widths
@@ -30,6 +32,10 @@ class Grid:
         self.strides = self.level_strides.repeat_interleave(counts).float()[:, None]
         places = [torch.cartesian_prod(torch.arange(h), torch.arange(w)).flip(1) for h, w in self.shapes]
         self.centres = (torch.cat(places).to(device) + 0.5) * self.strides
+
+    @cached_property
+    def on_host(self) -> "Grid":
+        return Grid(self.shapes, self._given_strides, torch.device("cpu"))
 
     def __len__(self) -> int:
         return len(self.centres)

@@ -25,7 +25,7 @@ class TaskAlignedHead(nn.Module):
 
     A batch is ``dict(bboxes_labels=..., ignored_labels=...)``. Both have MMYOLO's rows of image, label and
     xyxy box, and the second may be absent. A cell inside an ignore region of a class has no loss for that
-    class, unless it is assigned to a target.
+    class, unless it is assigned to a target. On a GPU, a copy of the first as ``on_host`` saves waiting for it.
     """
 
     def __init__(
@@ -65,23 +65,30 @@ class TaskAlignedHead(nn.Module):
         return self._grid
 
     def loss(self, levels: Sequence[Tensor], batch: dict) -> dict[str, Tensor]:
-        logits, distributions = self(levels)
-        with full_precision(logits):
-            return self.loss_of(logits, distributions, self.grid(levels), batch)
+        return self.loss_of(*self(levels), self.grid(levels), batch)
 
     def loss_of(self, logits: Tensor, distributions: Tensor, grid: Grid, batch: dict) -> dict[str, Tensor]:
+        with full_precision(logits):
+            return self._losses(logits, distributions, grid, batch)
+
+    def _losses(self, logits: Tensor, distributions: Tensor, grid: Grid, batch: dict) -> dict[str, Tensor]:
         images = len(logits)
         logits, distributions = logits.flatten(0, 1).float(), distributions.flatten(0, 1)
         targets = _targets(batch["bboxes_labels"])
-        positives: Assignment = self.assigner(logits.detach(), distributions.detach(), grid, targets)
+        on_host = batch.get("on_host", None if logits.is_cpu else batch["bboxes_labels"])
+        known = None if on_host is None else _targets(on_host.cpu())
+        positives: Assignment = self.assigner(logits.detach(), distributions.detach(), grid, targets, known)
         cells, scores = positives.cells, positives.scores
 
+        def among_positives(indices: Tensor, size: int) -> Tensor:
+            return indices.new_zeros(size).index_add_(0, indices, positives.real.long()) > 0
+
         aim = torch.zeros_like(logits)
-        aim[cells, targets.labels[positives.targets]] = scores
+        aim.view(-1).index_add_(0, cells * self.num_classes + targets.labels[positives.targets], scores)
         counted = None
         if len(batch.get("ignored_labels", ())):
             counted = ~grid.ignored(batch["ignored_labels"], images, self.num_classes).flatten(0, 1)
-            counted[cells] = True
+            counted = counted | among_positives(cells, len(logits))[:, None]
         loss_cls = F.binary_cross_entropy_with_logits(logits, aim, counted, reduction="sum")
 
         sides, boxes = distributions.index_select(0, cells).float(), targets.boxes[positives.targets]
@@ -95,7 +102,7 @@ class TaskAlignedHead(nn.Module):
         # then average their gradients, so together they equal one process with all their images.
         processes = get_world_size()
         scale = images * processes / reduce_mean(scores.sum()).clamp(min=1 / processes)
-        assigned = torch.zeros_like(targets.labels, dtype=torch.bool).index_fill_(0, positives.targets, True)
+        assigned = among_positives(positives.targets, len(targets.labels))
         return {
             "loss_cls": self.cls_weight * loss_cls * scale,
             "loss_bbox": loss_bbox * scale,

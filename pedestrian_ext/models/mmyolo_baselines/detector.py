@@ -100,6 +100,8 @@ class MMYOLODetector(SingleStageDetector):
         priors = head.prior_generator.grid_priors([x.shape[2:] for x in maps[0]], device=images.device)
         strides = [torch.full_like(x[:, 0], s) for x, s in zip(priors, head.featmap_strides, strict=True)]
         boxes = head.bbox_coder.decode(torch.cat(priors)[None], rows(maps[1], 4), torch.cat(strides))
+        # YOLOv6 and RTMDet predict distances that may be negative. Such a box is empty.
+        boxes = torch.cat([boxes[..., :2], torch.maximum(boxes[..., :2], boxes[..., 2:])], -1)
         scores = rows(maps[0], head.num_classes).sigmoid()
         return boxes, scores * rows(maps[2], 1).sigmoid() if head.loss_obj else scores
 
