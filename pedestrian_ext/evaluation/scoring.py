@@ -9,14 +9,18 @@ from pedestrian_ext.errors import InputError, nearest
 from pedestrian_ext.evaluation.curves import Scores
 from pedestrian_ext.evaluation.detections import Detections
 from pedestrian_ext.evaluation.protocols import citypersons, coco, crowdhuman, paper, voc, widerperson
+from pedestrian_ext.evaluation.tally import Resampled, Resamples
 
+_MODULES = {
+    "paper": paper,
+    "coco": coco,
+    "voc": voc,
+    "crowdhuman": crowdhuman,
+    "widerperson": widerperson,
+    "citypersons": citypersons,
+}
 PROTOCOLS: dict[str, Callable[[Annotations, Detections, bool], Scores]] = {
-    "paper": paper.evaluate,
-    "coco": coco.evaluate,
-    "voc": voc.evaluate,
-    "crowdhuman": crowdhuman.evaluate,
-    "widerperson": widerperson.evaluate,
-    "citypersons": citypersons.evaluate,
+    name: module.evaluate for name, module in _MODULES.items()
 }
 
 
@@ -50,6 +54,18 @@ def score(
     detections = checked(annotations, detections)
     results = {name: PROTOCOLS[name](annotations, detections, curves) for name in names}
     return {name: {key: value for key, value in r.items() if value != []} for name, r in results.items()}
+
+
+def score_resamples(
+    annotations: Annotations, detections: Detections, protocols: str | Iterable[str], resamples: Resamples
+) -> Resampled:
+    """What ``score`` gives for each resample, under keys such as ``coco/ap``: the top-level APs and MR-2."""
+    detections = checked(annotations, detections)
+    return {
+        f"{name}/{key}": values
+        for name in known_protocols(protocols)
+        for key, values in _MODULES[name].resample(annotations, detections, resamples).items()
+    }
 
 
 def checked(annotations: Annotations, detections: Detections) -> Detections:

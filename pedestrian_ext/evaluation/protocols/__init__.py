@@ -1,1 +1,1 @@
-"""One module for each set of scoring rules, with ``evaluate(annotations, detections, curves)``."""
+"""One module for each set of scoring rules, with the functions ``evaluate`` and ``resample``."""

@@ -1,17 +1,21 @@
 """COCO's box AP, counting 1,000 detections per image and class in every figure."""
 
+from collections.abc import Iterator
+
 import hotcoco
 import numpy as np
 
 from pedestrian_ext.data.annotations import Annotations
-from pedestrian_ext.evaluation.boxes import Floats, to_xywh
+from pedestrian_ext.evaluation.boxes import Flags, Floats, Regions, to_xywh
 from pedestrian_ext.evaluation.curves import Curve, Scores, class_means, with_class_curves
 from pedestrian_ext.evaluation.detections import Detections, cap_notes
 from pedestrian_ext.evaluation.matching import Rule, match_free, overlaps
+from pedestrian_ext.evaluation.tally import Resampled, Resamples, Tally, class_mean
 from pedestrian_ext.evaluation.truth import class_rows, regions_of
 
 MAX_DETECTIONS = 1000
 RULE = Rule(last_wins=True)
+IOUS = np.linspace(0.5, 0.95, 10)
 SIZES = ("small", "medium", "large")
 
 
@@ -27,6 +31,15 @@ def evaluate(annotations: Annotations, detections: Detections, curves: bool) -> 
     result |= {"threshold": threshold, "classes": classes, "notes": cap_notes(lost, MAX_DETECTIONS)}
     result["subsets"] = {name: _summary(table[..., size]) for size, name in enumerate(SIZES, start=1)}
     return with_class_curves(result, traced, len(annotations)) if curves else result
+
+
+def resample(annotations: Annotations, detections: Detections, resamples: Resamples) -> Resampled:
+    aps = np.full((len(annotations.classes), len(IOUS), len(resamples.counts)), np.nan)
+    for label, _, tallies in _tallies(annotations, detections):
+        for level, tally in enumerate(tallies):
+            for number, draw in tally.draws(resamples):
+                aps[label, level, number] = draw.envelope_at_recalls().mean()
+    return {"ap50": class_mean(aps[:, 0]), "ap": class_mean(aps.mean(axis=1))}
 
 
 def _precision_table(annotations: Annotations, found: Detections) -> Floats:
@@ -64,18 +77,30 @@ def _summary(table: Floats) -> Scores:
 
 def _trace(annotations: Annotations, detections: Detections) -> tuple[dict[str, Curve], int]:
     """Each class's whole curve at IoU 0.5 (hotcoco keeps 101 points), and how many the limit left out."""
-    ranked, boxes = detections.ranked(annotations.image_ids), regions_of(annotations)
     traced, lost = {}, 0
-    for label, name in enumerate(annotations.classes):
+    for label, left_out, tallies in _tallies(annotations, detections):
+        traced[annotations.classes[label]] = next(tallies).curve()
+        lost += left_out
+    return traced, lost
+
+
+def _tallies(annotations: Annotations, detections: Detections) -> Iterator[tuple[int, int, Iterator[Tally]]]:
+    """Each class that has targets, how many detections the limit left out, and its tally at each IoU."""
+    ranked, boxes = detections.ranked(annotations.image_ids), regions_of(annotations)
+    for label in range(len(annotations.classes)):
         rows = class_rows(annotations, label)
         ignored = annotations.ignored[rows]
         if not ignored.all():
             offered = ranked[ranked.labels == label]
             found = offered.top(MAX_DETECTIONS)
-            lost += len(offered) - len(found)
-            hits, counted = match_free(overlaps(found, boxes[rows], RULE, ignored), ignored, len(found))
-            traced[name] = Curve.trace(found.scores[counted], hits[counted], int((~ignored).sum()))
-    return traced, lost
+            yield label, len(offered) - len(found), _levels(found, boxes[rows], ignored)
+
+
+def _levels(found: Detections, truth: Regions, ignored: Flags) -> Iterator[Tally]:
+    pairs = overlaps(found, truth, RULE, ignored)
+    for iou in IOUS:
+        pairs = pairs[pairs.overlap >= iou]
+        yield Tally.of(found, *match_free(pairs, ignored, len(found)), truth.images[~ignored])
 
 
 def _best_threshold(curves: list[Curve]) -> float | None:

@@ -20,6 +20,7 @@ from pedestrian_ext.evaluation.curves import (
 )
 from pedestrian_ext.evaluation.detections import Detections, cap_notes, stable_order
 from pedestrian_ext.evaluation.matching import Rule, best_choices, match_best, overlaps, runs_of
+from pedestrian_ext.evaluation.tally import Draw, Resampled, Resamples, Tally, class_mean
 
 MIN_SCORE = 0.001
 MAX_DETECTIONS = 300
@@ -34,9 +35,7 @@ KEYS = ("precision", "recall", "ap50", "ap")
 
 def evaluate(annotations: Annotations, detections: Detections, curves: bool) -> Scores:
     offered = detections[detections.scores > MIN_SCORE]
-    people = replace(annotations, source=None, unabridged=None).take_rows(~annotations.ignored)
-    blocks = [_match(people, images, found) for images, found in _blocks(people, offered)]
-    scores, labels, levels = map(np.concatenate, zip(*blocks, strict=True))
+    people, (scores, _, labels, levels) = _match_all(annotations, offered)
     notes = cap_notes(len(offered) - len(scores), MAX_DETECTIONS)
     if unsized := np.count_nonzero((annotations.sizes <= 0).any(axis=1)):
         notes.append(f"{unsized} images are of unknown size, so their boxes are clipped only at 0.")
@@ -67,6 +66,28 @@ def evaluate(annotations: Annotations, detections: Detections, curves: bool) -> 
     return with_class_curves(result, traced, len(annotations)) if curves else result
 
 
+def resample(annotations: Annotations, detections: Detections, resamples: Resamples) -> Resampled:
+    offered = detections[detections.scores > MIN_SCORE]
+    people, (scores, images, labels, levels) = _match_all(annotations, offered)
+    aps = np.full((len(annotations.classes), len(IOUS), len(resamples.counts)), np.nan)
+    for label in np.unique(people.labels):
+        rows = np.flatnonzero(labels == label)
+        rows = rows[stable_order(-scores[rows])]
+        ranked, owners, reached = scores[rows], images[rows], levels[rows]
+        for level in range(len(IOUS)):
+            tally = Tally(ranked, owners, (reached & (1 << level)) > 0, people.owners[people.labels == label])
+            for number, draw in tally.draws(resamples):
+                aps[label, level, number] = _drawn_precision(draw)
+    return {"ap50": class_mean(aps[:, 0]), "ap": class_mean(aps.mean(axis=1))}
+
+
+def _match_all(annotations: Annotations, offered: Detections) -> tuple[Annotations, list[NDArray]]:
+    """The targets, and the columns of ``_match`` for the whole split."""
+    people = replace(annotations, source=None, unabridged=None).take_rows(~annotations.ignored)
+    blocks = [_match(people, images, found) for images, found in _blocks(people, offered)]
+    return people, [np.concatenate(column) for column in zip(*blocks, strict=True)]
+
+
 def _blocks(people: Annotations, found: Detections) -> Iterator[tuple[Indices, Detections]]:
     """The images in order of id, a cacheful at a time, with their detections."""
     by_image = np.argsort(found.images, kind="stable")
@@ -78,8 +99,10 @@ def _blocks(people: Annotations, found: Detections) -> Iterator[tuple[Indices, D
         yield block, replace(part, images=np.arange(len(block)).repeat(counts[block]))
 
 
-def _match(people: Annotations, images: Indices, found: Detections) -> tuple[Floats, Indices, NDArray]:
-    """The scores and labels of the detections that count, and a bit for each IoU at which they hit."""
+def _match(
+    people: Annotations, images: Indices, found: Detections
+) -> tuple[Floats, Indices, Indices, NDArray]:
+    """The scores, images and labels of the detections that count, and a bit for each IoU that they hit."""
     truth, found = people.take_images(images), found.ranked(np.arange(len(images))).top(MAX_DETECTIONS)
     sizes = np.where(truth.sizes > 0, truth.sizes, np.inf)
 
@@ -93,7 +116,7 @@ def _match(people: Annotations, images: Indices, found: Detections) -> tuple[Flo
     for level, iou in enumerate(IOUS):
         choices = choices[choices.overlap >= iou]
         levels |= match_best(choices, truth.ignored, len(found))[0] * np.uint16(1 << level)
-    return found.scores, found.labels, levels
+    return found.scores, images[found.images], found.labels, levels
 
 
 def _average_precision(curve: Curve) -> float:
@@ -104,6 +127,14 @@ def _average_precision(curve: Curve) -> float:
     recall = np.concatenate([[0], curve.recall, [1]])
     precision = envelope(np.concatenate([[1], curve.precision, [0]]))
     return trapezoids(RECALLS, np.interp(RECALLS, recall, precision))
+
+
+def _drawn_precision(draw: Draw) -> float:
+    """``_average_precision`` without the curve: up to the last point, its line is a flight of steps."""
+    hits = draw.copies.sum()
+    recall, precision = hits / draw.targets, hits / max(hits + draw.false[-1], 1)
+    tail = np.interp(RECALLS, [recall, 1], [precision, 0])
+    return trapezoids(RECALLS, np.where(recall > RECALLS, draw.envelope_at_recalls(beyond=True), tail))
 
 
 def _by_confidence(curve: Curve) -> Floats:
