@@ -6,8 +6,22 @@ from mmyolo.registry import MODELS
 from torch import Tensor, nn
 
 from pedestrian_ext.models.layers.conv import Conv, restyle
+from pedestrian_ext.precision import full_precision, widened
 
 LAYERS = 6  # in every block
+
+
+class Depthwise(Conv):
+    """Runs in float32 on a CPU, where the bf16 gradients of a 5x5 or strided kernel are far slower."""
+
+    def __init__(self, channels: int, kernel_size: int, stride: int = 1, linear: bool = False) -> None:
+        super().__init__(channels, channels, kernel_size, stride, groups=channels, linear=linear)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cpu:
+            return super().forward(x)
+        with full_precision(x):
+            return super().forward(widened(x)).to(x.dtype)
 
 
 class Stem(nn.Module):
@@ -36,9 +50,7 @@ class HGBlock(nn.Module):
 
         def layer(channels: int) -> nn.Module:
             if light:
-                return nn.Sequential(
-                    Conv(channels, width, 1, linear=True), Conv(width, width, 5, groups=width)
-                )
+                return nn.Sequential(Conv(channels, width, 1, linear=True), Depthwise(width, 5))
             return Conv(channels, width)
 
         self.layers = nn.ModuleList(layer(width if index else in_channels) for index in range(LAYERS))
@@ -54,8 +66,8 @@ class HGBlock(nn.Module):
         return x + out if self.residual else out
 
 
-def _halving(channels: int) -> Conv:
-    return Conv(channels, channels, stride=2, groups=channels, linear=True)
+def _halving(channels: int) -> Depthwise:
+    return Depthwise(channels, 3, stride=2, linear=True)
 
 
 @MODELS.register_module()

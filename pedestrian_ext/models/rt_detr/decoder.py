@@ -140,7 +140,8 @@ class RTDETRDecoder(nn.Module):
         starts, clear = anchors(shapes, tokens.device)
         contents = self.token_output(tokens * clear)
         with full_precision(tokens):  # In bf16, thousands of tokens would share a few dozen scores.
+            scores = self.class_heads[0](widened(contents.detach())).amax(2)
+            best = scores.topk(min(self.num_queries, len(starts))).indices
+            contents = contents.take_along_dim(best[..., None], 1)
             logits = self.class_heads[0](widened(contents))
-        best = logits.amax(2).topk(min(self.num_queries, len(starts))).indices
-        contents, logits = (x.take_along_dim(best[..., None], 1) for x in (contents, logits))
         return contents, logits, (starts[best] + self.box_heads[0](contents)).sigmoid()
