@@ -90,7 +90,7 @@ class PedestrianYOLO(SingleStageDetector):
         return self.fusion(self.neck(self.backbone(batch_inputs)))
 
     def raw(self, images: Tensor) -> tuple[tuple[Tensor, Tensor], Grid]:
-        """All of a training step whose shapes do not depend on the people: the head's outputs and their cells."""
+        """The head's outputs and their cells: the part of a step whose shapes the people do not change."""
         levels = self.extract_feat(images)
         return self.bbox_head(levels), self.bbox_head.grid(levels)
 

@@ -15,6 +15,7 @@ from pedestrian_ext.models import ASFF4, ASSA, C3ASSA, FEM, IRASSA, C2fRFA, RFAC
 from pedestrian_ext.models.layers import deform
 from pedestrian_ext.models.layers.conv import Conv
 from pedestrian_ext.models.layers.dyhead import DyHeadBlock
+from pedestrian_ext.models.layers.routing import doubled, joined
 
 
 @pytest.fixture(autouse=True)
@@ -246,3 +247,25 @@ def test_dyhead_without_task_attention_is_a_relu():
     block, levels = DyHeadBlock(32).double(), pyramid([32] * 4)
     nn.init.zeros_(block.task[2].weight)
     assert_close(block(levels), [dyhead_level(block, levels, index)[0].relu() for index in range(4)])
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_joining_and_doubling_equal_pytorchs(layout):
+    torch.manual_seed(0)
+    coarse, fine = (
+        torch.randn(shape).to(memory_format=layout).requires_grad_() for shape in [(2, 5, 3, 4), (2, 3, 6, 8)]
+    )
+    ours, theirs = (
+        joined([doubled(coarse), fine]),
+        torch.cat([F.interpolate(coarse, scale_factor=2.0), fine], 1),
+    )
+    above = torch.randn_like(theirs)
+    assert_close(*([out, *torch.autograd.grad(out, (coarse, fine), above)] for out in (ours, theirs)))
+
+
+def test_assa_in_bfloat16_stays_close_to_float32():
+    torch.manual_seed(0)
+    module, x = shake(ASSA(64)), torch.randn(2, 64, 13, 20)
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = module(x)
+    assert (mixed - module(x)).norm() < 0.02 * module(x).norm()

@@ -25,7 +25,9 @@ class TaskAlignedHead(nn.Module):
 
     A batch is ``dict(bboxes_labels=..., ignored_labels=...)``. Both have MMYOLO's rows of image, label and
     xyxy box, and the second may be absent. A cell inside an ignore region of a class has no loss for that
-    class, unless it is assigned to a target. On a GPU, a copy of the first as ``on_host`` saves waiting for it.
+    class, unless it is assigned to a target.
+
+    On a GPU, a copy of the first as ``on_host`` saves waiting for it.
     """
 
     def __init__(

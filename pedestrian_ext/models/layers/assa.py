@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from pedestrian_ext.models.layers.blocks import Split
 from pedestrian_ext.models.layers.conv import Conv
-from pedestrian_ext.precision import full_precision, widened
+from pedestrian_ext.precision import full_precision
 
 
 class Blend(nn.Module):
@@ -53,14 +53,18 @@ class ASSA(nn.Module):
         qkv = self._windows(self.qkv(self.norm(pixels))).unflatten(-1, (3, self.heads, -1))
         q, k, v = qkv.permute(3, 0, 1, 4, 2, 5)  # each (batch, windows, heads, tokens, width)
 
-        with full_precision(x):  # The square overflows float16 once a score reaches 256.
-            bias = self.position(self.offsets).permute(2, 0, 1)
+        if q.dtype == torch.float16:  # The square overflows it once a score reaches 256.
+            q, k, v = q.float(), k.float(), v.float()
+        with full_precision(x):
+            bias = self.position(self.offsets).permute(2, 0, 1).contiguous()
             if height % side or width % side:
                 real = self._windows(x.new_ones(1, height, width, 1))[0].mT.unsqueeze(1)
                 bias = bias.masked_fill(real == 0, -torch.inf)
-            scores = (widened(q) * q.shape[-1] ** -0.5) @ widened(k).mT + bias
+            scores = (q * q.shape[-1] ** -0.5) @ k.mT + bias.to(q.dtype)
             sparse, dense = self.blend()
-            attended = (sparse * scores.relu().square() + dense * scores.softmax(-1)) @ widened(v)
+            # The shares weigh the two results, which are a third the size of the two sets of weights.
+            positive = scores.relu()
+            attended = sparse * ((positive * positive) @ v) + dense * (scores.softmax(-1) @ v)
 
         rows, columns = -(-height // side), -(-width // side)
         attended = attended.view(batch, rows, columns, self.heads, side, side, -1).permute(

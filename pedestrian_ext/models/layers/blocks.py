@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pedestrian_ext.models.layers.conv import Conv
+from pedestrian_ext.models.layers.routing import joined, packed
 
 MakeUnit = Callable[[int], nn.Module]  # channels -> a module that keeps its input's shape
 
@@ -43,7 +44,7 @@ class C3k(nn.Module):
         self.final_conv = Conv(2 * half, in_channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.final_conv(torch.cat([self.blocks(self.main_conv(x)), self.short_conv(x)], 1))
+        return self.final_conv(joined([self.blocks(self.main_conv(x)), self.short_conv(x)]))
 
 
 class Split(nn.Module):
@@ -59,12 +60,11 @@ class Split(nn.Module):
         self.blocks = nn.ModuleList(unit(width) for _ in range(num_blocks))
 
     def forward(self, x: Tensor) -> Tensor:
-        steps = [self.main_conv(x)]
-        x = steps[0].chunk(2, 1)[1]
+        kept, changed = self.main_conv(x).chunk(2, 1)
+        steps = [kept, packed(changed)]
         for block in self.blocks:
-            x = block(x)
-            steps.append(x)
-        return self.final_conv(torch.cat(steps, 1))
+            steps.append(block(steps[-1]))
+        return self.final_conv(joined(steps))
 
 
 class SPPF(nn.Module):
@@ -79,7 +79,7 @@ class SPPF(nn.Module):
         maps = [self.conv1(x)]
         for _ in range(3):
             maps.append(F.max_pool2d(maps[-1], 5, stride=1, padding=2))
-        return self.conv2(torch.cat(maps, 1))
+        return self.conv2(joined(maps))
 
 
 class PixelAttention(nn.Module):
@@ -121,7 +121,7 @@ class C2PSA(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         kept, attended = self.main_conv(x).chunk(2, 1)
-        return self.final_conv(torch.cat([kept, self.blocks(attended)], 1))
+        return self.final_conv(joined([kept, self.blocks(packed(attended))]))
 
 
 def weighted_sum(maps: Sequence[Tensor], weights: Sequence[Tensor]) -> Tensor:

@@ -5,6 +5,7 @@ from mmyolo.registry import MODELS
 from torch import Tensor, nn
 
 from pedestrian_ext.models.layers.conv import Conv
+from pedestrian_ext.models.layers.routing import joined
 
 
 @MODELS.register_module()
@@ -27,4 +28,4 @@ class FEM(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         reduced = self.reduce(x)
         gate = self.gate(x.mean((2, 3), keepdim=True))
-        return self.project(torch.addcmul(torch.cat([reduced, self.local(reduced)], 1), x, 1 + gate))
+        return self.project(torch.addcmul(joined([reduced, self.local(reduced)]), x, 1 + gate))

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from pedestrian_ext.models.layers.blocks import Bottleneck, Split
 from pedestrian_ext.models.layers.conv import Conv, batch_norm
+from pedestrian_ext.models.layers.norm import normalised
+from pedestrian_ext.precision import widened
 
 
 @MODELS.register_module()
@@ -30,12 +32,15 @@ class RFAConv(nn.Module):
         self.logits = nn.Conv2d(wide, wide, 1, groups=wide, bias=False)
         self.features = nn.Conv2d(wide, wide, 3, stride, 1, groups=wide, bias=False)
         self.norm = batch_norm(wide)
+        self.act = nn.ReLU(inplace=True)
         self.project = Conv(wide, out_channels or in_channels, 1)
 
     def attention(self, x: Tensor) -> Tensor:
         """The weights of the nine features, as (batch, h, w, 9, channels)."""
         pooled = F.avg_pool2d(x, 3, self.stride, 1).permute(0, 2, 3, 1).unsqueeze(3)
-        return (pooled * self.logits.weight.view(9, -1).to(pooled.dtype)).softmax(3)
+        logits = pooled * self.logits.weight.view(9, -1).to(pooled.dtype)
+        # A CPU's softmax is vectorised only over 32 channels of 16 bits, or 16 of 32.
+        return (widened(logits) if self.in_channels < 32 else logits).softmax(3).to(logits.dtype)
 
     def _features(self, x: Tensor) -> Tensor:
         if not self.dense:
@@ -50,7 +55,7 @@ class RFAConv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         attention = self.attention(x).flatten(3).permute(0, 3, 1, 2)
-        return self.project(self.norm(self._features(x)).relu_() * attention)
+        return self.project(normalised(self._features(x), self.norm, self.act) * attention)
 
 
 @MODELS.register_module()

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import torch
-import torch.nn.functional as F
 from mmengine.model import BaseModule
 from mmyolo.models.utils import make_divisible, make_round
 from mmyolo.registry import MODELS
@@ -13,6 +11,7 @@ from torch import Tensor, nn
 
 from pedestrian_ext.models.layers.blocks import Bottleneck, C3k, MakeUnit, Split, narrow_bottleneck
 from pedestrian_ext.models.layers.conv import restyle
+from pedestrian_ext.models.layers.routing import doubled, joined
 from pedestrian_ext.models.parts import downsampler, unit_or
 
 
@@ -67,10 +66,10 @@ class YOLOv8Neck(BaseModule):
     def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         inner = [inputs[-1]]
         for block, finer in zip(self.top_down_layers, inputs[-2::-1], strict=True):
-            inner.append(block(torch.cat([F.interpolate(inner[-1], scale_factor=2.0), finer], 1)))
+            inner.append(block(joined([doubled(inner[-1]), finer])))
         outs = [inner.pop()]
         for downsample, block in zip(self.downsample_layers, self.bottom_up_layers, strict=True):
-            outs.append(block(torch.cat([downsample(outs[-1]), inner.pop()], 1)))
+            outs.append(block(joined([downsample(outs[-1]), inner.pop()])))
         return tuple(outs)
 
 
