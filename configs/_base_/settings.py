@@ -20,6 +20,7 @@ seed = 0
 protocols = None
 best_by = "coco/ap"
 val_interval = 1
+patience = None
 
 device = None
 precision = None

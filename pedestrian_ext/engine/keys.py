@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from mmcv.ops import RoIAlign
 from mmengine.config import Config
 from mmengine.registry import DefaultScope, Registry
 from mmyolo import registry
@@ -16,7 +17,7 @@ from pedestrian_ext.engine import settings
 from pedestrian_ext.engine.ema import WeightAverage
 from pedestrian_ext.engine.schedule import WarmupLinearSchedule
 from pedestrian_ext.errors import InputError, nearest
-from pedestrian_ext.models.heads.task_aligned import TestConfig
+from pedestrian_ext.models.heads.detections import TestConfig
 
 # The class that reads each dict of our configs that is not built from a registry, or else its keys.
 READERS = {
@@ -24,22 +25,24 @@ READERS = {
     "schedule": WarmupLinearSchedule,
     "ema": WeightAverage,
     "model.test_cfg": TestConfig,
-    "model.test_cfg.nms": {
-        "iou_threshold",
-        "class_agnostic",
-        "offset",
-        "score_threshold",
-        "max_num",
-        "split_thr",
-    },
-    "model.train_cfg": {"assigner"},
+    "model.test_proposals": {"nms_pre", "max_per_img", "nms", "min_bbox_size"},
+    "model.train_cfg": {"assigner", "initial_assigner", "initial_epoch"},
     "optim_wrapper.clip_grad": {"type", "max_norm", "norm_type", "clip_value", "foreach"},
     "env_cfg": {"cudnn_benchmark", "mp_cfg", "dist_cfg", "resource_limit"},
     "env_cfg.mp_cfg": {"mp_start_method"},
     "env_cfg.dist_cfg": {"backend", "timeout", "port", "init_method"},
 }
+# The same for dicts that may stand anywhere, by their own name.
+PARTS = {
+    "nms": {"iou_threshold", "class_agnostic", "offset", "score_threshold", "max_num", "split_thr"},
+    "roi_layer": RoIAlign,
+}
+MMDET_TRAIN_CFG = {
+    *("assigner", "sampler", "allowed_border", "pos_weight", "neg_pos_ratio", "smoothl1_beta"),
+    *("rpn", "rpn_proposal", "rcnn"),
+}
 # Keys that a builder takes out before it calls the class.
-BUILDERS_KEYS = {"type", "_scope_", "switch", "constructor", "paramwise_cfg", "priority"}
+BUILDERS_KEYS = {"type", "_scope_", "switch", "constructor", "paramwise_cfg", "priority", "requires_grad"}
 REGISTRIES = [value for value in vars(registry).values() if isinstance(value, Registry)]
 
 
@@ -100,10 +103,14 @@ def check_arguments(cfg: Config) -> None:
 
 
 def _reader(path: str, node: Mapping, cfg: Config) -> Any:
-    kind = node.get("type")
-    if path in READERS or not isinstance(kind, str):
-        return READERS.get(path, kind)
-    scope = node.get("_scope_") or cfg.get("default_scope")
+    kind, inherited = node.get("type"), cfg.model.get("_scope_") if path.startswith("model.") else None
+    scope = node.get("_scope_") or inherited or cfg.get("default_scope")
+    if (path, scope) == ("model.train_cfg", "mmdet"):
+        return MMDET_TRAIN_CFG
+    if reader := READERS.get(path) or PARTS.get(path.rpartition(".")[2]):
+        return reader
+    if not isinstance(kind, str):
+        return kind
     with DefaultScope.overwrite_default_scope(scope):
         for candidates in REGISTRIES:
             with candidates.switch_scope_and_registry(scope) as scoped:

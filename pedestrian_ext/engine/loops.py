@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader
 
 from pedestrian_ext.engine.console import progress_bar
 from pedestrian_ext.engine.machine import keep_freed_memory
+from pedestrian_ext.engine.record import out_of_patience
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.evaluation.metric import PedestrianMetric
 
@@ -36,7 +37,7 @@ class TrainLoop(EpochBasedTrainLoop):
         keep_freed_memory()
         runner.call_hook("before_train")
         with progress_bar(self.max_iters, self.iter) as self.bar:
-            while self.epoch < self.max_epochs and not self.stop_training:
+            while self.epoch < self.max_epochs and not (self.stop_training or out_of_patience(runner.record)):
                 entry = self.run_epoch()
                 if self.epoch % self.val_interval == 0 or self.epoch == self.max_epochs:
                     started = time.perf_counter()
@@ -56,6 +57,7 @@ class TrainLoop(EpochBasedTrainLoop):
         started = last_read = time.perf_counter()
         set_random_seed(int(np.random.default_rng([runner.seed, self.epoch, runner.rank]).integers(2**31)))
         self.bar.set_description(f"Epoch {self.epoch + 1}/{self.max_epochs}")
+        runner.message_hub.update_info("epoch", self.epoch)  # YOLOv6 chooses its assigner by it.
         runner.call_hook("before_train_epoch")
         runner.model.train()
         totals: Counter[str] = Counter()
@@ -84,7 +86,8 @@ class TrainLoop(EpochBasedTrainLoop):
             name: fmean(share[name] for share in shares) / (images if "loss" in name else batches)
             for name in totals
         }
-        rate = wrapper.optimizer.param_groups[0]["lr"]
+        # Not that of a part that learns more slowly, such as DETR's backbone.
+        rate = max(wrapper.optimizer.param_groups, key=lambda g: g.get("initial_lr", g["lr"]))["lr"]
         return {"epoch": self.epoch, "lr": rate, **means, "train_seconds": time.perf_counter() - started}
 
     def _finite(self, losses: dict[str, Tensor], sources: list[list[int]]) -> dict[str, float]:

@@ -3,7 +3,7 @@
 import ast
 import hashlib
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from pedestrian_ext.errors import InputError
 from pedestrian_ext.models.complexity import count_gflops, count_parameters
 
 FORMAT_VERSION = 1
-AMENDABLE = ("epochs", "batch_size", "val_interval", "custom_hooks")
+AMENDABLE = ("epochs", "batch_size", "val_interval", "patience", "custom_hooks")
 Record = dict[str, Any]
 
 
@@ -29,10 +29,12 @@ def new_record(
     name: str,
     cfg: Config,
     dataset: Dataset,
+    files: Sequence[Mapping[Path, int]],
     model: nn.Module,
     images_per_step: int,
     machine: Mapping[str, Any],
 ) -> Record:
+    """``files`` has the size of each image that is trained on, validated on, and scored at the end."""
     libraries = ("torch", "torchvision", "mmengine", "mmdet", "mmyolo", "numpy")
     return {
         "format_version": FORMAT_VERSION,
@@ -43,7 +45,7 @@ def new_record(
         "images_per_step": images_per_step,
         "label_policy": dataset.label_policy,
         "dataset": dataset.describe(),
-        "images": _describe_images(dataset),
+        "images": _describe_images(*files),
         "modules": {name: _code_digest(file) for name, file in user_modules(cfg).items()},
         "versions": {
             "pedestrian_ext": __version__,
@@ -57,19 +59,18 @@ def new_record(
         "history": [],
         "amendments": [],
         "best": None,
+        "stopped_early": False,
         "metrics_split": dataset.test_split_name,
         "metrics": {},
     }
 
 
-def _describe_images(dataset: Dataset) -> dict[str, int]:
+def _describe_images(
+    train: Mapping[Path, int], val: Mapping[Path, int], final: Mapping[Path, int]
+) -> dict[str, int]:
     """Enough to notice replaced images on any machine, and held-out ones that are also trained on."""
-    train, val, final = (
-        {split.path(image) for image in range(len(split))}
-        for split in map(dataset.split, ("train", "val", dataset.test_split_name))
-    )
-    size = sum(path.stat().st_size for path in train | val | final)
-    return {"bytes": size, "held_out_but_trained_on": len(train & (val | final))}
+    seen = train.keys() & {*val, *final}
+    return {"bytes": sum({**train, **val, **final}.values()), "held_out_but_trained_on": len(seen)}
 
 
 def _code_digest(file: Path) -> str:
@@ -88,6 +89,15 @@ def add_epoch(record: Record, entry: dict[str, Any], merit: float | None) -> boo
     if is_best:
         record["best"] = {"epoch": entry["epoch"], "merit": merit, "split": "val"}
     return is_best
+
+
+def out_of_patience(record: Record) -> bool:
+    """Whether ``patience`` epochs have passed since validation last improved. A tie is no improvement."""
+    patience, best_by = record["settings"]["patience"], record["settings"]["best_by"]
+    merits = {
+        entry["epoch"]: merit_of(entry["val"], best_by) for entry in record["history"] if "val" in entry
+    }
+    return bool(patience and merits) and max(merits) - max(merits, key=merits.__getitem__) >= patience
 
 
 def merit_of(scores: Mapping[str, float], best_by: str) -> float:
@@ -133,7 +143,7 @@ def _identity(record: Record) -> dict[str, Any]:
 
 def _amendable(record: Record) -> dict[str, Any]:
     hardware = {key: record["hardware"][key] for key in ("processes", "precision", "cpu", "gpu")}
-    return {key: record["settings"][key] for key in AMENDABLE} | hardware
+    return {key: record["settings"].get(key) for key in AMENDABLE} | hardware
 
 
 def _differences(before: Any, now: Any, path: str) -> Iterator[str]:

@@ -15,6 +15,7 @@ from mmyolo.registry import RUNNERS
 from torch import nn
 from torch.utils.data import DataLoader
 
+from pedestrian_ext.compat.plain import plain
 from pedestrian_ext.compat.runner import QuietRunner
 from pedestrian_ext.data import Dataset, open_dataset
 from pedestrian_ext.data.loading.augment import NO_AUGMENTATION, Augmentation
@@ -26,7 +27,7 @@ from pedestrian_ext.engine.console import epoch_line, say
 from pedestrian_ext.engine.ema import WeightAverage
 from pedestrian_ext.engine.loops import ScoringLoop, TrainLoop
 from pedestrian_ext.engine.processes import from_main
-from pedestrian_ext.engine.record import Record, add_epoch, carry_over, merit_of, new_record
+from pedestrian_ext.engine.record import Record, add_epoch, carry_over, merit_of, new_record, out_of_patience
 from pedestrian_ext.engine.run_folder import BEST, LAST, PREDICTIONS, RECORD, SCORES, write_json
 from pedestrian_ext.engine.schedule import WarmupLinearSchedule
 from pedestrian_ext.errors import InputError
@@ -114,7 +115,7 @@ class PedestrianRunner(QuietRunner):
         self.scored_model = self.bare_model
         checkpoints.load_exactly(self.scored_model, checkpoint["state_dict"], path)
         split = split or self.dataset.test_split_name
-        loop = self._test_loop = self._scoring_loop(split, "test")
+        loop = self._test_loop = self._scoring_loop(self._scoring_batches(split), "test")
         dataset = self.dataset.describe()
         if checkpoint["meta"].get("dataset", dataset)["splits"] != dataset["splits"]:
             say("Note: these splits or labels are not those of training, so the scores will differ.")
@@ -122,6 +123,7 @@ class PedestrianRunner(QuietRunner):
         with run_folder.claimed(folders) as folder, self._reporting_to(folder, "test.log"):
             metrics = self._score(loop, split, folder)
             report = {"checkpoint": str(path.absolute()), "img_size": self.cfg.img_size, "split": split}
+            report |= {"settings": plain(self.cfg.to_dict())}
             write_json(folder / SCORES, {**report, "dataset": dataset, "metrics": metrics})
         return flat(metrics)
 
@@ -166,7 +168,8 @@ class PedestrianRunner(QuietRunner):
             raise InputError(
                 f"The training split of {self.dataset.root} has no box of {', '.join(self.dataset.classes)}."
             )
-        batches = TrainBatches(annotations, cfg.img_size, augmentation, cfg.epochs, cfg.seed)
+        masks = getattr(self.bare_model, "with_mask", False)
+        batches = TrainBatches(annotations, cfg.img_size, augmentation, cfg.epochs, cfg.seed, masks)
         if (stored := batches.cache.stored()) < len(batches):
             say(
                 f"Note: only {stored} of {len(batches)} images fit in the cache, which slows training. "
@@ -176,8 +179,10 @@ class PedestrianRunner(QuietRunner):
         self._train_loop = TrainLoop(
             self, self._loader(batches, order), cfg.epochs, val_interval=cfg.val_interval
         )
-        self._val_loop = self._scoring_loop("val", "val")
-        final_loop = self._test_loop = self._scoring_loop(self.dataset.test_split_name, "test")
+        val = self._scoring_batches("val")
+        final = val if self.dataset.test_split_name == "val" else self._scoring_batches("test")
+        self._val_loop = self._scoring_loop(val, "val")
+        final_loop = self._test_loop = self._scoring_loop(final, "test")
         # Scoring nothing now shows a protocol or a best_by that could fail only after the first epoch.
         nothing = Detections(np.empty(0, int), np.empty((0, 4)), np.empty(0), np.empty(0, int))
         score(final_loop.metric.annotations, nothing, final_loop.metric.protocols)
@@ -201,8 +206,9 @@ class PedestrianRunner(QuietRunner):
             "processes": self.world_size,
             "workers": self.workers,
         }
+        files = [split.cache.file_sizes for split in (batches, val, final)]
         self.record = new_record(
-            self.name, cfg, self.dataset, self.bare_model, self.optim_wrapper.images_per_step, how
+            self.name, cfg, self.dataset, files, self.bare_model, self.optim_wrapper.images_per_step, how
         )
         return final_loop
 
@@ -242,7 +248,10 @@ class PedestrianRunner(QuietRunner):
         meta = {
             "config": self.record["settings"],
             "dataset": self.record["dataset"],
-            "dataset_meta": {"classes": self.dataset.classes},
+            "dataset_meta": {
+                "classes": self.dataset.classes,
+                "category_ids": self.val_loop.metric.annotations.category_ids,
+            },
             "epoch": self.epoch,
             "iter": self.iter,
             "val": self.record["history"][-1].get("val"),
@@ -270,10 +279,12 @@ class PedestrianRunner(QuietRunner):
         self.scored_model.load_state_dict(
             from_main(lambda: checkpoints.read_checkpoint(folder / BEST))["state_dict"]
         )
+        if stopped := self.epoch < self.max_epochs and out_of_patience(self.record):
+            say(f"Stopped early: {self.cfg.best_by} has not improved within patience={self.cfg.patience}.")
         say(f"best.pth is epoch {self.record['best']['epoch']}, chosen on val by {self.cfg.best_by}.")
         metrics = self._score(loop, self.dataset.test_split_name, folder)
         latency = machine.measure_latency(self.scored_model, self.cfg.img_size, self.device)
-        self.record.update(status="finished", metrics=metrics, latency=latency)
+        self.record.update(status="finished", stopped_early=stopped, metrics=metrics, latency=latency)
         write_json(folder / RECORD, self.record)
 
     def _score(self, loop: ScoringLoop, split: str, folder: Path) -> dict[str, Any]:
@@ -308,8 +319,10 @@ class PedestrianRunner(QuietRunner):
             yield
             self.call_hook("after_run")
 
-    def _scoring_loop(self, split: str, stage: str) -> ScoringLoop:
-        batches = ScoringBatches(self.dataset.split(split), self.cfg.img_size)
+    def _scoring_batches(self, split: str) -> ScoringBatches:
+        return ScoringBatches(self.dataset.split(split), self.cfg.img_size)
+
+    def _scoring_loop(self, batches: ScoringBatches, stage: str) -> ScoringLoop:
         protocols = self.cfg.protocols or default_protocols(self.dataset.protocol)
         metric = PedestrianMetric(annotations=batches.annotations, protocols=protocols)
         loader = self._loader(batches, batches.order(self.cfg.batch_size, self.rank, self.world_size))

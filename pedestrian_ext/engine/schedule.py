@@ -1,5 +1,6 @@
 """The recipe's learning rate, momentum and gradient summing, as functions of the step alone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mmengine.hooks import Hook
@@ -14,7 +15,8 @@ class WarmupLinearSchedule(Hook):
     """Warms up batch by batch to the configured rate, then lowers it linearly, epoch by epoch.
 
     Warm-up takes no more than a third of the run, and the decay starts where it ends, so that a short run
-    reaches its rate too.
+    reaches its rate too. At each share of the run in ``drop_at``, the rate also falls tenfold. ``lr_factor``
+    scales it throughout, so that one setting suits every optimiser.
     """
 
     warmup_epochs: float = 3
@@ -22,9 +24,13 @@ class WarmupLinearSchedule(Hook):
     warmup_momentum: float = 0.8
     warmup_bias_lr: float = 0.1
     final_lr_factor: float = 0.01
+    drop_at: Sequence[float] = ()
+    lr_factor: float = 1.0
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
+        self.drop_at = self.drop_at if isinstance(self.drop_at, list | tuple) else [self.drop_at]
+        numbers = [item for item in vars(self).items() if item[0] != "drop_at"]
+        for name, value in numbers + [("drop_at", share) for share in self.drop_at]:
             if not isinstance(value, int | float) or value < 0:
                 raise InputError(f"schedule.{name} must be a number of 0 or more, not {value!r}.")
 
@@ -37,12 +43,14 @@ class WarmupLinearSchedule(Hook):
         warmth = min(runner.iter / warmup, 1) if warmup else 1
         peak_epoch = warmup // batches
         decay = max(runner.epoch - peak_epoch, 0) / (runner.max_epochs - peak_epoch)
+        drops = sum(runner.epoch >= share * runner.max_epochs - 1e-9 for share in self.drop_at)
+        factor = self.lr_factor * 0.1**drops * (1 - decay * (1 - self.final_lr_factor))
 
         def warmed(start: float, end: float) -> float:
             return start + (end - start) * warmth
 
         for index, group in enumerate(wrapper.optimizer.param_groups):
-            rate = group.setdefault("initial_lr", group["lr"]) * (1 - decay * (1 - self.final_lr_factor))
+            rate = group.setdefault("initial_lr", group["lr"]) * factor
             is_bias = index == BIASES and len(wrapper.optimizer.param_groups) == BIASES + 1
             # A rate of 0.1 suits SGD, and would wreck the biases under Adam.
             group["lr"] = warmed(self.warmup_bias_lr if is_bias and "momentum" in group else 0, rate)

@@ -67,6 +67,7 @@ WHOLE_NUMBERS = {
     "num_workers": (0, 1024),
     "seed": (0, 2**32 - 1),
     "val_interval": (1, 100_000),
+    "patience": (1, 100_000),
 }
 CHOICES = {
     "device": (None, "cpu", "cuda"),

@@ -9,7 +9,7 @@ from pedestrian_ext.engine import settings
 from pedestrian_ext.engine.console import say
 from pedestrian_ext.engine.runner import dataset_of
 from pedestrian_ext.errors import InputError
-from pedestrian_ext.models.heads.task_aligned import TestConfig
+from pedestrian_ext.models.heads.detections import TestConfig
 
 
 def adopt_trained_settings(cfg: Config, meta: Mapping[str, Any], overridden: Collection[str]) -> None:

@@ -14,7 +14,10 @@ GREY = 114
 
 
 class Tile(NamedTuple):
-    """An image and its rows of label, xyxy box, and 1 for an ignore region or 0 for a target."""
+    """An image and its rows of label, xyxy box, and 1 for an ignore region or 0 for a target.
+
+    A seventh column may name each row. Its result then also has the part of the tile that the new box shows.
+    """
 
     pixels: NDArray[np.uint8]
     rows: NDArray[np.float64]
@@ -80,8 +83,9 @@ def _paint(tile: Tile, factors: NDArray, shift: NDArray, canvas: NDArray, out: N
     """Paints the part of a tile that ``point * factors + shift`` puts on the canvas, and moves its rows."""
     outline = np.sort([shift, shift + factors * tile.pixels.shape[1::-1]], axis=0).clip(*canvas)
     (left, top), (right, bottom) = np.rint(outline).astype(int).tolist()
+    traced = tile.rows.shape[1] > 6
     if right <= left or bottom <= top:
-        return tile.rows[:0]
+        return np.empty((0, 11 if traced else 6))
     # OpenCV puts whole coordinates at the centres of pixels; boxes put them at the corners.
     offset = shift + (factors - 1) / 2 - (left, top)
     out[top:bottom, left:right] = cv2.warpAffine(
@@ -97,4 +101,5 @@ def _paint(tile: Tile, factors: NDArray, shift: NDArray, canvas: NDArray, out: N
     # A sliver of a person teaches nothing. Any remainder of an ignore region still applies.
     enough = (extent.min(axis=1) > 2) & (extent.prod(axis=1) > 0.1 * (whole[:, 1] - whole[:, 0]).prod(axis=1))
     kept = np.where(tile.rows[:, 5] > 0, extent.min(axis=1) > 0, enough)
-    return np.column_stack([tile.rows[:, 0], seen.reshape(-1, 4), tile.rows[:, 5]])[kept]
+    origins = [((seen - shift) / factors).reshape(-1, 4)] if traced else []
+    return np.column_stack([tile.rows[:, 0], seen.reshape(-1, 4), tile.rows[:, 5:], *origins])[kept]

@@ -8,11 +8,11 @@ import torch
 from torch.utils.data import Dataset
 
 from pedestrian_ext.data.annotations import Annotations
-from pedestrian_ext.data.loading.augment import GREY, Augmentation, Tile
+from pedestrian_ext.data.fitting import input_sizes, letterbox
+from pedestrian_ext.data.loading.augment import Augmentation, Tile
 from pedestrian_ext.data.loading.image_cache import ImageCache
+from pedestrian_ext.data.loading.masks import Masks
 from pedestrian_ext.data.loading.sharing import SharesArrays
-
-STRIDE = 32  # Input sides are multiples of the coarsest level's stride.
 
 
 class BatchKey(NamedTuple):
@@ -57,10 +57,19 @@ class _Batches(SharesArrays, Dataset):
 
 
 class TrainBatches(_Batches):
-    """A sample depends only on the seed, the epoch and its image: not on workers, batches or resuming."""
+    """A sample depends only on the seed, the epoch and its image: not on workers, batches or resuming.
+
+    With ``masks``, and data that has some, a batch also has a bitmap over the box of each target.
+    """
 
     def __init__(
-        self, annotations: Annotations, img_size: int, augmentation: Augmentation, epochs: int, seed: int
+        self,
+        annotations: Annotations,
+        img_size: int,
+        augmentation: Augmentation,
+        epochs: int,
+        seed: int,
+        masks: bool = False,
     ) -> None:
         super().__init__(annotations, img_size)
         self.augmentation, self.seed = augmentation, seed
@@ -69,7 +78,10 @@ class TrainBatches(_Batches):
         size, fitted = (np.tile(x, 2)[annotations.owners] for x in (annotations.sizes, self.cache.sizes))
         boxes = annotations.boxes.clip(0, size) * (fitted / size)
         self.rows = np.column_stack([annotations.labels, boxes, annotations.ignored])
-        self.starts = annotations.starts
+        self.starts, self.masks = annotations.starts, None
+        if masks and annotations.mask_text:
+            self.masks = Masks(annotations, self.cache.sizes)
+            self.rows = np.column_stack([self.rows, np.arange(len(self.rows))])
 
     def __getitem__(self, key: BatchKey) -> dict[str, Any]:
         pixels = np.empty((len(key.images), self.img_size, self.img_size, 3), np.uint8)
@@ -81,11 +93,17 @@ class TrainBatches(_Batches):
             rows = self.augmentation.apply([self._tile(source) for source in images], pixels[index], rng)
             samples.append(np.column_stack([np.full(len(rows), index), rows]))
             sources.append(images)
-        table = torch.from_numpy(np.concatenate(samples)).float()
-        ignored = table[:, 6] > 0
+        table = np.concatenate(samples)
+        targets, regions = table[table[:, 6] == 0], table[table[:, 6] > 0]
+        labels = {
+            "bboxes_labels": torch.from_numpy(targets[:, :6].astype(np.float32)),
+            "ignored_labels": torch.from_numpy(regions[:, :6].astype(np.float32)),
+        }
+        if self.masks:
+            labels["masks"] = torch.from_numpy(self.masks(targets[:, 7:]))
         return {
             "inputs": torch.from_numpy(pixels).permute(0, 3, 1, 2),
-            "data_samples": {"bboxes_labels": table[~ignored, :6], "ignored_labels": table[ignored, :6]},
+            "data_samples": labels,
             "sources": sources,
         }
 
@@ -98,7 +116,7 @@ class ScoringBatches(_Batches):
 
     def __init__(self, annotations: Annotations, img_size: int) -> None:
         super().__init__(annotations, img_size)
-        self.shapes = -(-self.cache.sizes // STRIDE) * STRIDE
+        self.shapes = input_sizes(self.cache.sizes)
 
     def order(self, batch_size: int, rank: int = 0, world_size: int = 1) -> list[list[int]]:
         """One process's batches, each of images with the same input shape."""
@@ -111,22 +129,13 @@ class ScoringBatches(_Batches):
 
     def __getitem__(self, images: list[int]) -> dict[str, Any]:
         width, height = self.shapes[images[0]].tolist()
-        pixels = np.full((len(images), height, width, 3), GREY, np.uint8)
-        metas = []
-        for out, image in zip(pixels, images, strict=True):
-            (w, h), (full_w, full_h) = (
-                self.cache.sizes[image].tolist(),
-                self.annotations.sizes[image].tolist(),
-            )
-            top, left = (height - h) // 2, (width - w) // 2
-            out[top : top + h, left : left + w] = self.cache[image]
-            metas.append(
-                {
-                    "img_id": self.annotations.image_ids[image].item(),
-                    "img_path": str(self.annotations.path(image)),
-                    "ori_shape": (full_h, full_w),
-                    "scale_factor": (w / full_w, h / full_h),
-                    "pad_param": (top, height - h - top, left, width - w - left),
-                }
-            )
+        pixels, split = np.empty((len(images), height, width, 3), np.uint8), self.annotations
+        metas = [
+            {
+                "img_id": split.image_ids[image].item(),
+                "img_path": str(split.path(image)),
+                **letterbox(self.cache[image], out, tuple(split.sizes[image].tolist())),
+            }
+            for out, image in zip(pixels, images, strict=True)
+        ]
         return {"inputs": torch.from_numpy(pixels).permute(0, 3, 1, 2), "metas": metas}

@@ -1,14 +1,12 @@
 """Images decoded once, at training size, into a file that workers and later runs map into memory."""
 
 import contextlib
-import hashlib
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from weakref import WeakSet
 
-import cv2
 import numpy as np
 import torch
 from filelock import FileLock
@@ -16,24 +14,15 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from pedestrian_ext.data.annotations import Annotations
-from pedestrian_ext.data.images import check_images, read_image
+from pedestrian_ext.data.cache import digest, stamp
+from pedestrian_ext.data.fitting import fitted_sizes, read_fitted
+from pedestrian_ext.data.images import check_images
 from pedestrian_ext.data.loading.sharing import SharesArrays
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.files import cache_dir, remove_unfinished, replacing
 
 DEFAULT_LIMIT_GB = 32
 _in_use: "WeakSet[ImageCache]" = WeakSet()
-
-
-def fitted_sizes(sizes: NDArray[np.int64], long_side: int) -> NDArray[np.int64]:
-    """(N, 2) sizes scaled so that the longer side is ``long_side``."""
-    return np.maximum(np.rint(sizes * long_side / sizes.max(axis=1, keepdims=True)), 1).astype(np.int64)
-
-
-def read_fitted(path: Path, width: int, height: int) -> NDArray[np.uint8]:
-    image = read_image(path, at_least=max(width, height))
-    method = cv2.INTER_AREA if width < image.shape[1] else cv2.INTER_LINEAR
-    return np.asarray(cv2.resize(image, (width, height), interpolation=method), np.uint8)
 
 
 class ImageCache(SharesArrays):
@@ -43,14 +32,20 @@ class ImageCache(SharesArrays):
     within the limit are decoded again at each use, and give the same pixels.
     """
 
-    local = ("_pixels",)  # Each worker maps the file for itself.
+    local = ("_pixels", "file_sizes")  # Each worker maps the file for itself.
 
     def __init__(self, annotations: Annotations, long_side: int) -> None:
-        check_images(annotations)
         self.root, self.names = annotations.image_root, annotations.file_names
+        paths = [os.path.join(self.root, name) for name in self.names.tolist()]
+        stamps = [stamp(path) for path in paths]
+        self.file_sizes = {Path(path): size for path, (size, *_) in zip(paths, stamps, strict=True)}
+        self.file = (
+            cache_dir("images") / f"{digest(long_side, paths, stamps, annotations.sizes.tolist())}.bgr"
+        )
+        if not self.file.exists():  # Else these very files have passed, with these sizes.
+            check_images(annotations)
         self.sizes = fitted_sizes(annotations.sizes, long_side)
         self.starts = np.concatenate([[0], np.cumsum(3 * self.sizes.prod(axis=1))])
-        self.file = cache_dir("images") / f"{_key(annotations, long_side)}.bgr"
         self._pixels: NDArray[np.uint8] | None = None
         _in_use.add(self)
         if self.stored() == len(self.names):
@@ -100,16 +95,6 @@ class ImageCache(SharesArrays):
                     if self.starts[image + 1] <= room:
                         out.write(pixels.data)
                     bar.update()
-
-
-def _key(annotations: Annotations, long_side: int) -> str:
-    digest = hashlib.sha256(f"1 {long_side}".encode())
-    for image in range(len(annotations)):
-        path = annotations.path(image)
-        stat = path.stat()
-        # Unlike the modification time, the change time cannot be set back by a copy.
-        digest.update(ascii((str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
-    return digest.hexdigest()[:32]
 
 
 def _make_room(file: Path, wanted: int) -> int:

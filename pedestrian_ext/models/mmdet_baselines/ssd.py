@@ -1,0 +1,52 @@
+"""mmdet's SSD in the harness."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from mmdet.models.detectors import SingleStageDetector
+from mmdet.registry import MODELS
+from mmdet.structures import DetDataSample
+from mmengine.structures import InstanceData
+from torch import Tensor
+
+from pedestrian_ext.models.heads.detections import detections
+from pedestrian_ext.models.mmdet_baselines.adapter import Adapter, give_float32
+
+
+@MODELS.register_module()
+class PedestrianSSD(Adapter, SingleStageDetector):
+    """Takes an input of any size. The anchors keep the sizes in pixels that they have at 512."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        head = self.bbox_head
+        for classes, boxes in zip(head.cls_convs, head.reg_convs, strict=True):
+            self._prepare_softmax(classes[-1], head.num_classes)
+            boxes.register_forward_hook(give_float32)
+        for level in self.neck.extra_layers:
+            level[-1].conv.register_forward_pre_hook(_fill_kernel)
+
+    def _detect(self, images: Tensor, samples: list[DetDataSample]) -> list[InstanceData]:
+        head = self.bbox_head
+        logits, deltas = head(self.extract_feat(images))
+        sizes = [level.shape[2:] for level in logits]
+        anchors = torch.cat(head.prior_generator.grid_priors(sizes, device=images.device))
+
+        def rows(levels: list[Tensor], width: int) -> Tensor:
+            return torch.cat([x.permute(0, 2, 3, 1).reshape(len(x), -1, width) for x in levels], 1)
+
+        def detect(scores: Tensor, moves: Tensor) -> InstanceData:
+            boxes = head.bbox_coder.decode(anchors, moves, max_shape=images.shape[2:])
+            return detections(scores, boxes.__getitem__, self.keep)
+
+        return list(map(detect, rows(logits, head.cls_out_channels).softmax(-1)[..., :-1], rows(deltas, 4)))
+
+
+def _fill_kernel(conv: Any, inputs: tuple[Tensor]) -> Tensor:
+    """At 256 px or less, the last map is smaller than its 4x4 kernel."""
+    height, width = (
+        max(kernel - 2 * padding - side, 0)
+        for kernel, padding, side in zip(conv.kernel_size, conv.padding, inputs[0].shape[2:], strict=True)
+    )
+    return F.pad(inputs[0], (0, width, 0, height)) if height or width else inputs[0]
