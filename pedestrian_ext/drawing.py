@@ -69,6 +69,17 @@ def _add_captions(
         )
 
 
+def write_banner(canvas: NDArray[np.uint8], text: str) -> None:
+    """Writes a line in the bottom left corner, white on black, unless the image is too small to spare it."""
+    scale = max(0.45, max(canvas.shape) / 2000)
+    stroke = max(1, round(1.5 * scale))
+    (width, height), descent = cv2.getTextSize(text, _FONT, scale, stroke)
+    if text and 8 * height < len(canvas):
+        canvas[-height - 2 * descent :, : width + 2 * descent] = 0
+        origin = (descent, len(canvas) - descent)
+        cv2.putText(canvas, text, origin, _FONT, scale, (255, 255, 255), stroke, cv2.LINE_AA)
+
+
 def write_image(path: Path, image: NDArray[np.uint8]) -> None:
     """Saves a BGR image in the format of the path's suffix. Unlike ``cv2.imwrite``, any name works."""
     with replacing(path) as scratch:

@@ -37,8 +37,6 @@ def read_image(path: str | Path, at_least: int | None = None) -> NDArray[np.uint
     With ``at_least``, a JPEG may be decoded at 1/2, 1/4 or 1/8 scale (sides rounded up), so long as its long
     side keeps that many pixels.
     """
-    import cv2  # Slow to import, and reading annotations does not need it.
-
     with _opened(path) as file:
         long_side = max(file.size)
         if at_least:
@@ -52,7 +50,7 @@ def read_image(path: str | Path, at_least: int | None = None) -> NDArray[np.uint
 
 def from_pillow(image: Image.Image) -> NDArray[np.uint8]:
     """A Pillow image of any mode, upright, as H x W x 3 BGR."""
-    import cv2
+    import cv2  # Slow to import, and reading annotations does not need it.
 
     if (turn := _UPRIGHT.get(_orientation(image))) is not None:
         image = image.transpose(turn)

@@ -7,7 +7,6 @@ import copy
 import importlib
 import sys
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,14 +23,16 @@ from pedestrian_ext.engine import faults, settings
 from pedestrian_ext.engine.checkpoints import load_exactly, read_checkpoint
 from pedestrian_ext.engine.machine import choose_device
 from pedestrian_ext.errors import InputError
-from pedestrian_ext.inference import fusion
 from pedestrian_ext.inference.network import Card, Found, Prepared, threshold_for
+from pedestrian_ext.models.heads.detections import TestConfig
 from pedestrian_ext.models.layout import use_channels_last
 
 NO_LIMIT = 10**7
 
 
 class TorchNetwork:
+    threaded = False
+
     def __init__(
         self,
         path: Path,
@@ -61,7 +62,7 @@ class TorchNetwork:
     def _build(self, stored: dict, nms_iou: float | None, path: Path) -> BaseModel:
         cfg = ConfigDict(copy.deepcopy(stored))
         settings.set_class_count(cfg, tuple(self.card.classes))
-        test_cfg = cfg.get("test_cfg") or ConfigDict()
+        test_cfg = ConfigDict(copy.deepcopy(self.card.settings["config"]["model"]["test_cfg"]))
         # Models keep what is above their threshold, and we keep what equals ours too.
         test_cfg.update(score_thr=self.threshold * (1 - 1e-6), max_per_img=NO_LIMIT)
         if "nms_pre" in test_cfg:
@@ -79,20 +80,21 @@ class TorchNetwork:
                 "with imports=[FILE]. A run keeps a copy in its folder 'modules'."
             ) from None
 
-    @cached_property
-    def _fast(self) -> Any:
-        model = fusion.folded(self.model)
-        if self.device.type == "cpu" and torch.backends.mkldnn.is_available():
-            fusion.pack(model)
-        return model
+    def obstacle(self) -> str | None:
+        """Why a graph and our own NMS could not stand in for this model."""
+        if not hasattr(self.model, "candidates"):
+            return f"it is a {type(self.model).__name__}, and only the YOLO models and RTMDet can be"
+        nms = self.card.settings["config"]["model"]["test_cfg"].get("nms", {})
+        if nms.get("type", "nms") != "nms" or nms.keys() & {"offset", "score_threshold", "max_num"}:
+            return f"its NMS is not the plain one: {nms}"
+        return None
 
-    def __call__(self, batch: Sequence[Prepared]) -> list[Found]:
-        model = self._fast
+    def __call__(self, batch: Sequence[Prepared], one_core: bool = False) -> list[Found]:
         inputs = torch.from_numpy(np.stack([image.pixels for image in batch])).permute(0, 3, 1, 2)
         samples = [DetDataSample(metainfo=image.meta) for image in batch]
         # As in scoring: cuDNN would otherwise round to TF32.
-        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            outputs = model.test_step({"inputs": inputs, "data_samples": samples})
+        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            outputs = self.model.test_step({"inputs": inputs, "data_samples": samples})
         return [self._found(output.pred_instances) for output in outputs]
 
     def _found(self, instances: Any) -> Found:
@@ -104,7 +106,7 @@ class TorchNetwork:
 def _card(meta: dict[str, Any]) -> Card:
     config, val = meta["config"], meta.get("val") or {}
     classes = list(meta["dataset_meta"]["classes"])
-    test_cfg = config["model"].get("test_cfg") or {}
+    test_cfg = config["model"].get("test_cfg") or vars(TestConfig())
     nms = test_cfg.get("nms") or {}
     limits = [part.get("num_queries") for _, part in nested_dicts(config["model"], "")]
     limits.append(test_cfg.get("rpn", {}).get("max_per_img"))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, overload
@@ -11,10 +12,11 @@ import numpy as np
 from pedestrian_ext.data.fitting import STRIDE
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.inference import tiles
+from pedestrian_ext.inference.compiling import open_checkpoint
 from pedestrian_ext.inference.inputs import Source, pixels_of, prepare
-from pedestrian_ext.inference.libraries import needs
 from pedestrian_ext.inference.network import Found, Network, Prepared, is_exported, model_file
-from pedestrian_ext.inference.threads import ahead
+from pedestrian_ext.inference.runtimes import Exported, open_exported
+from pedestrian_ext.inference.threads import ahead, core_count
 
 WINDOW = 8  # images that are decoded ahead, and searched for equal shapes to run together
 LARGEST_INPUT = 8192
@@ -36,6 +38,7 @@ class Detector:
         nms_iou: The overlap above which NMS removes a box; 1 removes none. By default, that of training.
         tile: Also searches overlapping tiles with this longer side. ``True`` means ``img_size``.
         bf16: Lets OpenVINO compute in bfloat16, which moves boxes and scores a little.
+        eager: Runs a checkpoint in PyTorch, even where ONNX Runtime would be faster.
         imports: The names or files of your own modules that the checkpoint's model is made of.
     """
 
@@ -49,6 +52,7 @@ class Detector:
         nms_iou: float | None = None,
         tile: int | bool = False,
         bf16: bool = False,
+        eager: bool = False,
         imports: Sequence[str | Path] = (),
     ) -> None:
         for name, value in ("threshold", threshold), ("NMS overlap", nms_iou):
@@ -63,14 +67,9 @@ class Detector:
             raise InputError(f"bf16 is for OpenVINO models. Export {self.path} with --format openvino.")
         self.network: Network
         if is_exported(self.path):
-            from pedestrian_ext.inference.runtimes import open_exported
-
             self.network = open_exported(self.path, threshold, nms_iou, device, bf16)
         else:
-            with needs("pedestrian_ext with its dependencies, or export the model where they are"):
-                from pedestrian_ext.inference.checkpoint import TorchNetwork
-
-            self.network = TorchNetwork(self.path, threshold, nms_iou, device, imports)
+            self.network = open_checkpoint(self.path, threshold, nms_iou, device, imports, eager)
         self.card = card = self.network.card
         if card.size and img_size not in (None, card.img_size):
             raise InputError(
@@ -84,12 +83,15 @@ class Detector:
     def threshold(self) -> float:
         return self.network.threshold
 
-    @property
+    @cached_property
     def model(self) -> Any:
-        """A checkpoint's torch model, as it was trained. Detection runs on a fused copy of it."""
-        if not hasattr(self.network, "model"):
+        """A checkpoint's torch model. Detection runs this very object only if ``eager`` is set."""
+        if is_exported(self.path):
             raise InputError(f"{self.path} is an exported model, and has no layers to look into.")
-        return self.network.model
+        network: Any = self.network
+        if isinstance(network, Exported):
+            network = open_checkpoint(self.path, self.threshold, network.nms_iou, "cpu", (), eager=True)
+        return network.model
 
     @overload
     def __call__(self, images: Source) -> Found: ...
@@ -124,14 +126,18 @@ class Detector:
         return prepare(image, self.img_size, self.card.size)
 
     def _whole(self, images: Iterable[Source]) -> Iterator[Found | InputError]:
-        def attempt(image: Source) -> Prepared | InputError:
+        """A core for each image wastes less than all cores on one. A GPU is better off with batches."""
+
+        def attempt(image: Source) -> Prepared | Found | InputError:
             try:
-                return self.prepare(image)
+                prepared = self.prepare(image)
             except InputError as error:
                 return error
+            return self.network([prepared], one_core=True)[0] if self.network.threaded else prepared
 
-        prepared = ahead(attempt, images, WINDOW)
-        while window := list(islice(prepared, WINDOW)):
+        size = 1 if self.network.threaded else WINDOW
+        attempted = ahead(attempt, images, max(size, 2 * core_count()))
+        while window := list(islice(attempted, size)):
             found = iter(self._run([image for image in window if isinstance(image, Prepared)]))
             yield from (next(found) if isinstance(image, Prepared) else image for image in window)
 

@@ -52,8 +52,9 @@ class Network(Protocol):
     card: Card
     threshold: float
     batch_pixels: int  # how much input is worth running at once
+    threaded: bool  # whether many images are best run in as many threads, each with ``one_core``
 
-    def __call__(self, batch: Sequence[Prepared]) -> list[Found]:
+    def __call__(self, batch: Sequence[Prepared], one_core: bool = False) -> list[Found]:
         """The detections that score at least ``threshold``, in inputs of one shape."""
 
 

@@ -19,6 +19,8 @@ def deform_conv3x3(x: Tensor, offset: Tensor, mask: Tensor, weight: Tensor, stri
 
     ``offset`` is (batch, 18, h, w), holding (dy, dx) for each tap, and ``mask`` is (batch, 9, h, w).
     """
+    if torch.jit.is_tracing():
+        return by_grid_sample(x, offset, mask, weight, stride)
     dtype = working_dtype(x)
     with full_precision(x):
         offset, mask = widened(offset), widened(mask)
@@ -31,6 +33,18 @@ def deform_conv3x3(x: Tensor, offset: Tensor, mask: Tensor, weight: Tensor, stri
         kernel = weight.permute(2, 3, 1, 0).flatten(0, 2).to(dtype)
         out = _SampleAndMultiply.apply(padded, y, x, mask.permute(0, 2, 3, 1).contiguous(), kernel)
         return out.permute(0, 3, 1, 2)
+
+
+def by_grid_sample(x: Tensor, offset: Tensor, mask: Tensor, weight: Tensor, stride: int = 1) -> Tensor:
+    """The same from standard operators, for export: all nine taps are sampled at once, then mixed 1x1."""
+    batch, _, rows, columns = mask.shape
+    taps = torch.arange(9).view(9, 1, 1)
+    ys = offset[:, 0::2] + (torch.arange(rows).view(-1, 1) * stride + taps // 3 - 1).to(x.dtype)
+    xs = offset[:, 1::2] + (torch.arange(columns) * stride + taps % 3 - 1).to(x.dtype)
+    points = [((2 * p + 1) / side - 1).flatten(2) for p, side in ((xs, x.shape[3]), (ys, x.shape[2]))]
+    samples = F.grid_sample(x, torch.stack(points, 3), align_corners=False) * mask.flatten(2).unsqueeze(1)
+    kernel = weight.flatten(1)[..., None, None]
+    return F.conv2d(samples.reshape(batch, int(kernel.shape[1]), rows, columns), kernel)
 
 
 def _sample_points(offset: Tensor, size: torch.Size, stride: int) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,86 @@
+"""A checkpoint as the fastest network that gives its boxes.
+
+On a CPU that is a graph for ONNX Runtime. It is cached, so the next start does not even import torch.
+"""
+
+import hashlib
+import shutil
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pedestrian_ext.errors import InputError
+from pedestrian_ext.files import cache_dir, replacing
+from pedestrian_ext.inference.libraries import needs
+from pedestrian_ext.inference.network import Network
+from pedestrian_ext.inference.runtimes import OnnxRuntime
+
+if TYPE_CHECKING:
+    from pedestrian_ext.inference.checkpoint import TorchNetwork
+
+CACHED_GRAPHS = 16
+
+
+def open_checkpoint(
+    path: Path,
+    threshold: float | None,
+    nms_iou: float | None,
+    device: str | None,
+    imports: Sequence[str | Path],
+    eager: bool,
+) -> Network:
+    name = None if eager else _cache_name(path)
+    # Only PyTorch can say whether it finds a GPU, but it finds none without a driver.
+    if name and (device == "cpu" or (device is None and not _has_gpu_driver())):
+        with suppress(OSError, InputError):
+            return OnnxRuntime(cache_dir("graphs") / name, threshold, nms_iou)
+    with needs("pedestrian_ext with its dependencies, or use a model that was exported where they are"):
+        from pedestrian_ext.inference.checkpoint import TorchNetwork
+
+    network = TorchNetwork(path, threshold, nms_iou, device, imports)
+    if not name or network.device.type != "cpu" or (content := _compiled(network, path)) is None:
+        return network
+    if name == _cache_name(path):  # A run that is still training may have replaced the file meanwhile.
+        with suppress(OSError):  # Without a cache, the next start compiles again.
+            _keep(content, cache_dir("graphs") / name)
+    return OnnxRuntime(path, threshold, nms_iou, content=content)
+
+
+def _compiled(network: "TorchNetwork", path: Path) -> bytes | None:
+    from pedestrian_ext.inference.check import Differs, check
+    from pedestrian_ext.inference.graph import fastest_graph, with_card
+    from pedestrian_ext.models.layout import KNOWN_TO_WORK
+
+    # A user's own block may not trace, and may change while the checkpoint stays the same.
+    packages = {type(module).__module__.partition(".")[0] for module in network.model.modules()}
+    if network.obstacle() or not packages <= set(KNOWN_TO_WORK):
+        return None
+    try:
+        content = with_card(fastest_graph(network.model), network.card)
+        check(network.model, OnnxRuntime(path, threshold=0, content=content))
+    except (Differs, RuntimeError) as error:
+        warnings.warn(f"{path} runs in PyTorch, as its faster graph failed: {error}", stacklevel=4)
+        return None
+    return content
+
+
+def _cache_name(checkpoint: Path) -> str:
+    """It changes with the checkpoint's content, and with the code that turns it into a graph."""
+    digest = hashlib.sha256(checkpoint.read_bytes())
+    package = Path(__file__).parents[1]
+    for file in sorted([*package.glob("models/**/*.py"), *package.glob("inference/*.py")]):
+        digest.update(file.read_bytes())
+    return f"{digest.hexdigest()[:32]}.onnx"
+
+
+def _has_gpu_driver() -> bool:
+    return any(map(shutil.which, ("nvidia-smi", "rocm-smi"))) or any(Path("/dev").glob("nvidia*"))
+
+
+def _keep(content: bytes, file: Path) -> None:
+    with replacing(file) as scratch:
+        scratch.write_bytes(content)
+    for old in sorted(file.parent.iterdir(), key=lambda path: -path.stat().st_mtime)[CACHED_GRAPHS:]:
+        old.unlink()

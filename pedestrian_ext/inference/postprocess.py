@@ -1,0 +1,43 @@
+"""An exported model's raw outputs as detections, by the rules of ``models.heads.detections``."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from pedestrian_ext.inference.network import Found
+
+
+def above(boxes: NDArray, scores: NDArray, threshold: float, multi_label: bool) -> Found:
+    """The candidates that reach the threshold. ``scores`` is (candidates, classes)."""
+    passed = scores >= threshold
+    if not multi_label:
+        passed &= scores == scores.max(axis=1, keepdims=True)
+    rows, labels = np.nonzero(passed)
+    found = Found(boxes[rows], scores[rows, labels], labels)
+    return found.take(np.argsort(-found.scores, kind="stable"))
+
+
+def suppress(found: Found, iou: float, class_agnostic: bool = False) -> Found:
+    """NMS: removes each box that overlaps a kept one of its class by more than ``iou``."""
+    if iou >= 1:
+        return found
+    xywh = found.boxes.astype(np.float64)
+    xywh[:, 2:] -= xywh[:, :2]
+    groups = np.zeros_like(found.labels) if class_agnostic else found.labels
+    kept = np.zeros(len(xywh), bool)
+    for group in set(groups.tolist()):
+        rows = np.flatnonzero(groups == group)
+        # The rows are in order already. OpenCV would drop a score of exactly 0.
+        ranks = list(range(len(rows), 0, -1))
+        kept[rows[cv2.dnn.NMSBoxes(xywh[rows].tolist(), ranks, 0, iou)]] = True
+    return found.take(kept)
+
+
+def in_original_pixels(found: Found, meta: dict[str, Any]) -> Found:
+    (top, _, left, _), (height, width) = meta["pad_param"], meta["ori_shape"]
+    shift, scale, limit = np.array(
+        [(left, top) * 2, meta["scale_factor"] * 2, (width, height) * 2], np.float32
+    )
+    return found._replace(boxes=((found.boxes - shift) / scale).clip(0, limit))

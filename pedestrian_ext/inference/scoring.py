@@ -1,0 +1,68 @@
+"""Scores an exported model as ``pedext test`` scores a checkpoint."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mmengine.config import Config
+from tqdm import tqdm
+
+from pedestrian_ext.data import Annotations
+from pedestrian_ext.data.images import check_images
+from pedestrian_ext.engine import run_folder, settings
+from pedestrian_ext.engine.checkpoints import check_classes
+from pedestrian_ext.engine.console import say
+from pedestrian_ext.engine.runner import dataset_of
+from pedestrian_ext.engine.trained_settings import adopt_trained_settings
+from pedestrian_ext.errors import InputError
+from pedestrian_ext.evaluation import Detections, default_protocols, format_scores, score, write_results
+from pedestrian_ext.evaluation.metric import flat
+from pedestrian_ext.inference.detector import Detector
+from pedestrian_ext.inference.network import model_file
+from pedestrian_ext.inference.runtimes import open_exported
+from pedestrian_ext.models.heads.detections import TestConfig
+
+SCORED_FROM = TestConfig.score_thr
+
+
+def detect_split(detector: Detector, split: Annotations, most: int = TestConfig.max_per_img) -> Detections:
+    check_images(split)
+    stream = detector.stream(map(split.path, range(len(split))))
+    results = [found.take(slice(most)) for found in tqdm(stream, "Scoring", len(split), False, disable=None)]
+    images = np.repeat(np.arange(len(split)), [len(found.scores) for found in results])
+    return Detections(images, *map(np.concatenate, zip(*results, strict=True)))
+
+
+def test_exported(
+    cfg: Config, model: str | Path, overridden: Collection[str] = (), split: str | None = None
+) -> dict[str, float]:
+    """The config gives the data and the rules of scoring; the file gives the network."""
+    path = model_file(model)
+    if not settings.is_ours(cfg):
+        raise InputError(f"{path} is an exported model, which a stock config cannot test. Use one of ours.")
+    card = open_exported(path).card
+    trained: dict[str, Any] = {**card.settings["config"], "img_size": card.img_size, "data_root": None}
+    adopt_trained_settings(cfg, {**card.settings, "config": trained}, overridden)
+    dataset, rules = dataset_of(cfg), TestConfig(**cfg.model.get("test_cfg", {}))
+    check_classes({"dataset_meta": {"classes": card.classes}}, dataset.classes, path)
+    split = split or dataset.test_split_name
+    annotations, described = dataset.split(split), dataset.describe()
+    detector = Detector(path, rules.score_thr, cfg.img_size, cfg.device, nms_iou=rules.nms["iou_threshold"])
+    for note in dataset.notes:
+        say(f"Note: {note}")
+    if card.settings["dataset"]["splits"] not in (None, described["splits"]):
+        say("Note: these splits or labels are not those of training, so the scores will differ.")
+
+    with run_folder.claimed(run_folder.testing_folders(cfg.work_dir, path)) as folder:
+        found = detect_split(detector, annotations, rules.max_per_img)
+        protocols = cfg.protocols or default_protocols(dataset.protocol)
+        metrics = score(annotations, found, protocols, curves=True) if annotations.labelled else {}
+        write_results(folder / run_folder.PREDICTIONS, annotations, found)
+        report = {"checkpoint": str(path.absolute()), "img_size": cfg.img_size, "split": split}
+        run_folder.write_json(
+            folder / run_folder.SCORES, {**report, "dataset": described, "metrics": metrics}
+        )
+    say(f"Scores on {split}:\n{format_scores(metrics)}" if metrics else f"'{split}' has no labels to score.")
+    say(f"Written to {folder}")
+    return flat(metrics)
