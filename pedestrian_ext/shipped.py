@@ -53,15 +53,25 @@ def find_sweep(path_or_name: str | Path) -> Path:
 def is_sweep(path: Path, heirs: tuple[Path, ...] = ()) -> bool:
     """Whether a file names configs to run, or inherits one that does. It is read, but not run."""
     try:
-        body = ast.parse(path.read_bytes()).body
+        values = assignments(ast.parse(path.read_bytes()))
     except (OSError, SyntaxError, ValueError):
         return False  # Loading it will say what is wrong.
-    values = {ast.unparse(node.targets[0]): node.value for node in body if isinstance(node, ast.Assign)}
     if "_base_" not in values:
         return "model" not in values and bool(values.keys() & {"config", "variants"})
     name = getattr(values["_base_"], "value", None)
     base = base_file(name, path) if isinstance(name, str) else None
     return base is not None and base not in heirs and is_sweep(base, (*heirs, path))
+
+
+def assignments(tree: ast.Module) -> dict[str, ast.expr | None]:
+    """What a file gives to each name at its top level."""
+    return {
+        target.id: node.value
+        for node in tree.body
+        if isinstance(node, ast.Assign | ast.AnnAssign)
+        for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
+        if isinstance(target, ast.Name)
+    }
 
 
 def base_file(name: str, heir: Path) -> Path | None:

@@ -117,8 +117,16 @@ def _with_their_imports(modules: dict[str, Path]) -> dict[str, Path]:
             stems = {"/".join(parts[: end + 1]) for parts in steps for end in range(len(parts))}
             paths = sorted(stem + ending for stem in stems for ending in (".py", "/__init__.py"))
             root = _root(relative, file)
-            unread += [(path, root / path) for path in paths if (root / path).is_file()]
+            unread += [(path, root / path) for path in paths if _is_imported_from(root, path)]
     return found | modules
+
+
+def _is_imported_from(root: Path, relative: str) -> bool:
+    """A file may share its name with a library, which then comes first."""
+    top = relative.partition("/")[0].removesuffix(".py")
+    spec = importlib.util.find_spec(top) if (root / relative).is_file() else None
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    return any(Path(place).parent == root for place in places)
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:

@@ -23,7 +23,8 @@ from pedestrian_ext.harness.sweep.plan import Run
 FORMAT_VERSION = 1
 VARIANT, SUPERSEDED, SWEEP_LOCK = "variant.json", ".superseded", ".sweep.lock"
 PATIENCE = 10  # seconds. The workers of a killed run hold its lock for up to five.
-State = Literal["new", "interrupted", "finished", "changed"]
+State = Literal["new", "interrupted", "finished", "changed", "damaged"]
+USABLE = ("interrupted", "finished")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -43,23 +44,32 @@ def held(work_dir: Path) -> Iterator[None]:
 
 
 def changes(run: Run, folder: Path) -> list[str]:
-    """What differs between a run and the one in a folder, which may also have been lengthened by hand."""
+    """How a run differs from the one in a folder, as that was planned and as it was really trained."""
     stored = read_json(folder / VARIANT).get("experiment")
     if not isinstance(stored, dict):
         return [VARIANT]
-    settings = read_json(folder / RECORD).get("settings", {})
-    amended = {key: digest(settings[key]) for key in AMENDABLE if settings.get(key) is not None}
-    return differences(stored | amended, run.identity)
+    record = read_json(folder / RECORD)
+    trained = {key: record.get("settings", {}).get(key) for key in AMENDABLE} | {
+        "labels": record.get("dataset")
+    }
+    stored |= {key: digest(value) for key, value in trained.items() if value is not None}
+    return differences(stored, run.identity)
 
 
-def state_of(run: Run) -> State:
-    if not holds_results(run.folder):
+def state_of(run: Run, folder: Path | None = None) -> State:
+    """Of the run's own folder, or of another as that run."""
+    folder = folder or run.folder
+    if not holds_results(folder):
         return "new"
-    if changes(run, run.folder):
+    if changes(run, folder):
         return "changed"
-    whole = all((run.folder / name).is_file() for name in (BEST, PREDICTIONS))
+    scored = read_json(folder / RECORD).get("status") == "finished"
+    if scored and (folder / BEST).is_file() and (folder / PREDICTIONS).is_file():
+        return "finished"
     return (
-        "finished" if whole and read_json(run.folder / RECORD).get("status") == "finished" else "interrupted"
+        "interrupted"
+        if (folder / LAST).is_file() and (not scored or (folder / BEST).is_file())
+        else "damaged"
     )
 
 
@@ -79,18 +89,20 @@ def prepare(run: Run, sweep: str, work_dir: Path) -> list[str]:
     first = work_dir / SUPERSEDED / run.folder.relative_to(work_dir)
     with _run_locked(run.folder):
         state = state_of(run)
-        reason = f"{', '.join(changes(run, run.folder))} changed" if state == "changed" else None
-        if state == "interrupted" and not (run.folder / LAST).is_file():
-            reason = "some of its files are gone"
-        if reason:
+        earlier = sorted([first, *first.parent.glob(f"{first.name}-*")]) if state not in USABLE else []
+        same = [folder for folder in earlier if state_of(run, folder) in USABLE]
+        if same or state in ("changed", "damaged"):
             aside = next(folder for folder in run_folder.numbered(first) if not folder.exists())
+            if state != "new":
+                why = (
+                    f"{', '.join(changes(run, run.folder))} changed"
+                    if state == "changed"
+                    else "files are gone"
+                )
+                notes.append(f"{run.label}: {why}. The earlier run is now in {aside}.")
             aside.parent.mkdir(parents=True, exist_ok=True)
             run.folder.rename(aside)
-            notes.append(f"{run.label}: {reason}. The earlier run is now in {aside}.")
-    if not holds_results(run.folder):
-        earlier = sorted([*first.parent.glob(first.name), *first.parent.glob(f"{first.name}-*")])
-        if same := [folder for folder in earlier if (folder / LAST).is_file() and not changes(run, folder)]:
-            shutil.rmtree(run.folder, ignore_errors=True)  # It holds no results.
+        if same:
             same[-1].rename(run.folder)
             notes.append(f"{run.label} is as it once was, so that run is back from {same[-1]}.")
     with _run_locked(run.folder):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from mmengine.config import Config
 
-from pedestrian_ext.compat.plain import plain
+from pedestrian_ext.compat.plain import nested_dicts, plain
 from pedestrian_ext.data import Dataset, cache
 from pedestrian_ext.engine.settings import CIRCUMSTANCES, DATASET
 from pedestrian_ext.engine.user_code import code_digest
@@ -34,8 +35,10 @@ def identity(cfg: Config, data: Identity | None, modules: Mapping[str, Path]) ->
     settings = {key: value for key, value in cfg.to_dict().items() if key[0] != "_"}
     counted = {key: value for key, value in settings.items() if key not in (*CIRCUMSTANCES, *DATASET)}
     counted |= {"model": effective_model(settings["model"]), "precision": cfg.precision}
-    weights = Path(cfg.load_from or "")
-    counted["load_from"] = _contents(weights.parent, [weights.name]) if weights.is_file() else cfg.load_from
+    counted["load_from"] = cfg.load_from and (_file(cfg.load_from) or cfg.load_from)
+    values = (value for _, part in nested_dicts(counted, "") for value in part.values())
+    files = {_file(value) for value in values if isinstance(value, str) and "." in value}
+    counted["a file that the config names"] = sorted(filter(None, files)) or None
     if data is None:
         counted["data"] = [settings[key] for key in ("data_root", *DATASET)]
     found = {key: digest(value) for key, value in counted.items() if value is not None}
@@ -50,6 +53,11 @@ def data_identity(dataset: Dataset) -> Identity:
 
 def differences(one: Identity, other: Identity) -> list[str]:
     return [key for key in one | other if one.get(key) != other.get(key)]
+
+
+def _file(name: str) -> str | None:
+    path = os.path.abspath(os.path.expanduser(name))
+    return _contents(Path(path).parent, [Path(path).name]) if os.path.isfile(path) else None
 
 
 def _contents(root: Path, names: list[str]) -> str:

@@ -82,8 +82,9 @@ class Job:
         from pedestrian_ext.engine.configs import load_config
         from pedestrian_ext.engine.machine import usable_cores
         from pedestrian_ext.engine.runner import PedestrianRunner
-        from pedestrian_ext.engine.user_code import RESOLVED_CONFIG
+        from pedestrian_ext.engine.user_code import MODULES, RESOLVED_CONFIG
 
+        sys.path.insert(0, str(self.folder / MODULES))  # The originals may be on the path too, and edited.
         torch.set_num_threads(min(torch.get_num_threads(), len(slot.cores or ()) or usable_cores()))
         runner = PedestrianRunner(load_config(self.folder / RESOLVED_CONFIG, self.overrides))
         runner.name = self.name

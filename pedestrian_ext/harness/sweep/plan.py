@@ -106,8 +106,10 @@ class _Resolver:
                     f"{path} is a stock config, which writes no run record. Inherit one of ours instead."
                 )
             for key in settings.PATHS:  # So that the run means the same from any folder.
-                if cfg[key] and (key != "load_from" or Path(cfg[key]).expanduser().exists()):
+                if cfg[key] and "://" not in str(cfg[key]):
                     cfg[key] = os.path.abspath(os.path.expanduser(cfg[key]))
+            if self.need_data and os.path.isabs(cfg.load_from or "") and not os.path.isfile(cfg.load_from):
+                raise InputError(f"load_from is {cfg.load_from}, which does not exist.")
             Augmentation(**cfg.augment or {})
             dataset, data = self._open(cfg, row)
             modules = user_modules(cfg, self.files)

@@ -18,8 +18,7 @@ class Requeued:
     stalls: int = 0  # attempts in a row that finished no epoch
     saved: int | None = None  # when last.pth was written, as of the previous attempt
 
-    def __call__(self) -> str | None:
-        """Returns why the run failed, if it did."""
+    def __call__(self) -> None:
         process = self.job.start("spawn", Slot())
         try:
             process.join()
@@ -27,7 +26,8 @@ class Requeued:
                 time.sleep(WARNING_LAG)  # At a pre-emption, the signal to requeue comes after SIGTERM.
         finally:
             stop([process])
-        return self.job.failure(process.exitcode)
+        if failure := self.job.failure(process.exitcode):
+            raise InputError(failure)  # So that Slurm, too, counts the job as failed.
 
     def checkpoint(self) -> DelayedSubmission:
         """submitit calls this before it requeues. The run saves every epoch, so there is nothing to write."""

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from pedestrian_ext.engine.faults import blamed_on
-from pedestrian_ext.engine.settings import DATASET, WHOLE_NUMBERS, known_keys
+from pedestrian_ext.engine.settings import WHOLE_NUMBERS, known_keys
 from pedestrian_ext.errors import InputError, nearest
-from pedestrian_ext.shipped import PREFIX, base_file, find_sweep, is_sweep, shipped_sweeps
+from pedestrian_ext.shipped import PREFIX, assignments, base_file, find_sweep, is_sweep, shipped_sweeps
 
 MOST_RUNS = 10_000
 TYPES = {
@@ -63,9 +63,7 @@ def read_sweep(
 ) -> Sweep:
     """``chosen`` keeps some of the datasets, each as NAME or as NAME=FOLDER."""
     path, overrides = find_sweep(path_or_name), dict(overrides or {})
-    files, given = _load(path, ())
-    if not is_sweep(path) and not given.keys() & {"config", "variants"}:
-        raise _no_sweep(path)
+    files, given = _load(path)
     for key in ("seed", "seeds"):
         if key in overrides:
             given["seeds"] = _listed(overrides.pop(key))
@@ -74,8 +72,6 @@ def read_sweep(
         seeds = _seeds(given.get("seeds"))
         variants = _variants(given, runs_of_each=len(datasets) * len(seeds or [0]))
         shared = given.get("settings") or {}
-        if "data_root" in overrides and given.get("datasets"):  # These described the datasets that have gone.
-            shared = {key: value for key, value in shared.items() if key not in DATASET}
         rows = [
             replace(row, dataset=name, layers=(shared, data, overrides, *row.layers))
             for name, data in datasets.items()
@@ -89,55 +85,37 @@ def read_sweep(
         raise InputError(f"{path}: {error}") from None
 
 
-def _load(path: Path, heirs: tuple[Path, ...]) -> tuple[list[Path], dict[str, Any]]:
+def _load(path: Path) -> tuple[list[Path], dict[str, Any]]:
     """A dict adds to the inherited one, where None takes an entry out. Any other value replaces."""
     with blamed_on(f"{path} cannot be loaded"):
         tree = ast.parse(path.read_bytes(), path)
-        assigned = {
-            target.id
-            for node in tree.body
-            for target in getattr(node, "targets", [getattr(node, "target", None)])
-            if isinstance(target, ast.Name) and not isinstance(node, ast.For)
-        }
-        if not is_sweep(path) and ("model" in assigned or _inherits_config(tree, path)):
-            raise _no_sweep(path)
-        _refuse_repeated_keys(tree, path)
+    assigned = assignments(tree)
+    named = str(getattr(assigned.get("_base_"), "value", ""))
+    base = base_file(named, path)
+    if named and not base and "::" not in named.removeprefix(PREFIX):
+        offer = nearest(PREFIX + named.removeprefix(PREFIX), [PREFIX + name for name in shipped_sweeps()])
+        raise InputError(f"{path}: _base_ is '{named}', which does not exist. {offer}")
+    if not is_sweep(path):
+        raise InputError(
+            f"{path} is not a sweep, which sets 'config' or 'variants', or inherits one other sweep. "
+            f"To train a config, use: pedext train {path}"
+        )
+    _refuse_repeated_keys(tree, path)
+    with blamed_on(f"{path} cannot be loaded"):
         names = runpy.run_path(str(path))
-    files, given = [path], dict[str, Any]()
-    if "_base_" in names:
-        base = base_file(str(names["_base_"]), path)
-        if base is None or base in (*heirs, path):
-            offer = nearest(str(names["_base_"]), [PREFIX + name for name in shipped_sweeps()])
-            raise InputError(f"{path}: _base_ must name one other sweep, not {names['_base_']!r}. {offer}")
-        inherited, given = _load(base, (*heirs, path))
-        files += inherited
-    for key in sorted(name for name in assigned | TYPES.keys() if name in names and name[0] != "_"):
+    files, given = _load(base) if base else ([], {})
+    for key in sorted(name for name in {*assigned, *TYPES} if name in names and name[0] != "_"):
         value = _checked(key, names[key], path)
         if isinstance(value, dict):
             known = given.get(key) or {}
             removed = [] if key == "settings" else [name for name in value if value[name] is None]
-            for name in (name for name in removed if name not in known):
-                raise InputError(f"{path}: {key} has no '{name}' to take out. {nearest(str(name), known)}")
+            if absent := [str(name) for name in removed if name not in known]:
+                raise InputError(
+                    f"{path}: {key} has no '{absent[0]}' to take out. {nearest(absent[0], known)}"
+                )
             value = {name: item for name, item in (known | value).items() if name not in removed}
         given[key] = value
-    return files, given
-
-
-def _inherits_config(tree: ast.Module, path: Path) -> bool:
-    bases = [
-        n.value for n in tree.body if isinstance(n, ast.Assign) and ast.unparse(n.targets[0]) == "_base_"
-    ]
-    names = [node.value for base in bases for node in ast.walk(base) if isinstance(node, ast.Constant)]
-    files = [base_file(str(name), path) for name in names]
-    others = any("::" in str(name) and not str(name).startswith(PREFIX) for name in names)
-    return others or any(file and file != path and not is_sweep(file) for file in files)
-
-
-def _no_sweep(path: Path) -> InputError:
-    return InputError(
-        f"{path} is not a sweep, which sets 'config' or 'variants' and inherits only a sweep. "
-        f"To train one config, use: pedext train {path}"
-    )
+    return [path, *files], given
 
 
 def _refuse_repeated_keys(tree: ast.Module, path: Path) -> None:
@@ -222,7 +200,9 @@ def _seeds(seeds: list[Any] | None) -> list[int] | None:
 def _variants(given: Mapping[str, Any], runs_of_each: int) -> list[Row]:
     """Each variant at each point of the grid. A row is compared with its baseline at the same point."""
     grid, config = given.get("grid") or {}, given.get("config")
-    variants = given.get("variants") or {Path(config or "").stem: {}}
+    if not (config or given.get("variants")):
+        raise InputError("The sweep has no variants. List some, or set 'config'.")
+    variants = given.get("variants") or {Path(str(config)).stem: {}}
     for key, values in grid.items():
         if not isinstance(values, list | tuple | range) or not values:
             raise InputError(f"grid['{key}'] must be a list of values, not {values!r}.")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import submitit
-from submitit.core.utils import FailedJobError, FailedSubmissionError
+from submitit.core.utils import FailedJobError, FailedSubmissionError, JobPaths, pickle_load
 from submitit.slurm.slurm import _make_sbatch_string
 
 from pedestrian_ext.data.cache import digest
@@ -21,7 +21,7 @@ from pedestrian_ext.harness.sweep.plan import Run
 from pedestrian_ext.harness.sweep.progress import Progress, tell
 from pedestrian_ext.harness.sweep.requeue import Requeued
 
-DEFAULTS = {"time": 240, "cpus_per_task": 8, "gpus_per_node": 1}
+DEFAULTS = {"time": 240, "cpus_per_task": 8, "gpus_per_node": 1, "signal_delay_s": 30}
 OURS = ("command", "folder", "map_count", "job_name", "nodes", "ntasks_per_node", "use_srun")
 POLL = 10  # seconds
 SHARED_DISK_LAG = 60  # seconds for which NFS may show an old file
@@ -31,8 +31,8 @@ def sbatch_parameters(options: Mapping[str, Any], on_cpu: bool) -> dict[str, Any
     """Checked options over the defaults. Keys are submitit's, which are sbatch's with underscores."""
     options = {key.replace("-", "_"): value for key, value in options.items()}
     known = inspect.signature(_make_sbatch_string).parameters.keys() - OURS
-    for key in options.keys() - known:
-        raise InputError(f"--slurm has no option '{key}'. {nearest(key, known)}")
+    if unknown := sorted(options.keys() - known):
+        raise InputError(f"--slurm has no option '{unknown[0]}'. {nearest(unknown[0], known)}")
     given = DEFAULTS | options
     if "gpus_per_node" not in options and (on_cpu or options.keys() & {"gres", "gpus_per_task", "num_gpus"}):
         given["gpus_per_node"] = None
@@ -120,9 +120,9 @@ class Queue:
     def _failure(self, job_id: str, run: Run, overdue: bool) -> str | None:
         if state_of(run) == "finished":
             return None
-        job: Any = submitit.SlurmJob(self.logs, job_id)
-        if job.paths.result_pickle.exists():
-            outcome, result = submitit.core.utils.pickle_load(job.paths.result_pickle)
-            if result:
-                return result if outcome == "success" else result.strip().splitlines()[-1]
-        return f"Job {job_id} was cancelled or killed; see also {job.paths.stdout}." if overdue else None
+        paths = JobPaths(self.logs, job_id)
+        if paths.result_pickle.exists():
+            outcome, result = pickle_load(paths.result_pickle)
+            if outcome == "error":
+                return result.strip().splitlines()[-1].rpartition("InputError: ")[2]
+        return f"Job {job_id} was cancelled or killed; see also {paths.stdout}." if overdue else None
