@@ -1,4 +1,4 @@
-"""A whole run in a few minutes on a laptop: data, training, scores and drawings."""
+"""A whole run in a few minutes on a laptop: data, training, scores, drawings and a leaderboard."""
 
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,10 @@ from pedestrian_ext.engine import commands, run_folder
 from pedestrian_ext.engine.console import say
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.evaluation import read_results, score
+from pedestrian_ext.harness.latency import time_again
+from pedestrian_ext.harness.leaderboard.build import build_leaderboard
+from pedestrian_ext.harness.leaderboard.entries import find_entries
+from pedestrian_ext.harness.leaderboard.terminal import to_terminal
 
 MOST_IMAGES = {"train": 800, "val": 200}
 PIXELS = 8000 * 224**2  # seen in all of training, which sets how long it takes
@@ -42,7 +46,16 @@ def demo(dataset: Dataset | None, work_dir: str | None) -> Path:
     val = open_dataset(folder / "data", image_root=settings.get("image_root")).split("val")
     _draw(val, run / run_folder.PREDICTIONS, folder / "detections", generated=splits is None)
     say(f"Detections on validation images are drawn in {folder / 'detections'}")
+    _compare_sizes(run, settings["img_size"], folder / "leaderboard")
     return folder
+
+
+def _compare_sizes(run: Path, img_size: int, out: Path) -> None:
+    """A second training would double the wait, so the second row is the same weights at half the cost."""
+    say(f"\nWhat do these weights lose on smaller images, of {img_size - 64} px?")
+    commands.test("yolo11n.py", run / run_folder.BEST, {"img_size": img_size - 64})
+    time_again(*find_entries([run]), None)
+    say("\n" + to_terminal(build_leaderboard([run], out, baseline=f"yolo11n (img_size={img_size})")))
 
 
 def _new_folder(work_dir: str | None) -> Path:

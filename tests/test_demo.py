@@ -1,3 +1,5 @@
+import json
+
 import cv2
 from runs import contents, record
 
@@ -18,6 +20,8 @@ def test_the_demo_samples_the_users_data_and_leaves_it_alone(scenes, tmp_path, m
     assert [cv2.imread(str(path)).shape for path in (tmp_path / "detections").iterdir()] == [
         (512, 768, 3)
     ] * 5
+    [table] = json.loads((tmp_path / "leaderboard/leaderboard.json").read_text())["tables"]
+    assert {row["img_size"]: bool(row["differences"]) for row in table["rows"]} == {256: False, 192: True}
 
     assert main(["demo", str(scenes), "--work-dir", str(tmp_path)]) == 1
     assert "not empty" in capsys.readouterr().err

@@ -3,8 +3,10 @@
 import argparse
 import json
 import sys
+from pathlib import Path
 
 from pedestrian_ext.cli.dataset_options import add_dataset_options, dataset_from
+from pedestrian_ext.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,13 +26,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print JSON, with scores as fractions of 1")
     parser.add_argument("--curves", action="store_true", help="print JSON with the curves for plotting")
+    parser.add_argument("--save", metavar="D", help="also write a new folder that pedext leaderboard takes")
+    parser.add_argument("--name", help="the detector's name in a leaderboard (default: that of the folder)")
     add_dataset_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from pedestrian_ext.evaluation import default_protocols, format_scores, read_results, score
     from pedestrian_ext.evaluation.scoring import known_protocols
+    from pedestrian_ext.harness.leaderboard import outside
 
+    folder = None if args.save is None else Path(args.save).expanduser().absolute()
+    if folder:
+        outside.require_empty(folder)
+    elif args.name is not None:
+        raise InputError("--name is the name of a saved result. Add --save FOLDER.")
     asked = known_protocols(
         name.strip().lower() for given in args.protocol or () for name in given.split(",")
     )
@@ -39,7 +49,13 @@ def run(args: argparse.Namespace) -> None:
     annotations = dataset.split(split)
     notes = list(dataset.notes)
     detections = read_results(args.detections, annotations, notes)
-    scores = score(annotations, detections, asked or default_protocols(dataset.protocol), curves=args.curves)
+    protocols = asked or default_protocols(dataset.protocol)
+    scores = score(annotations, detections, protocols, curves=args.curves)
+    if folder:
+        saved = score(annotations, detections, [*default_protocols(None), *protocols], curves=True)
+        name = args.name or folder.name
+        outside.save_scored(folder, name, dataset, vars(args), split, Path(args.detections), saved)
+        notes.append(f"Saved in {folder}")
     if unseen := len(annotations) - len(set(detections.images.tolist())):
         notes.append(f"{unseen} of {len(annotations)} images have no detections; their people are missed.")
     notes += [f"{name}: {note}" for name, result in scores.items() for note in result.get("notes", ())]

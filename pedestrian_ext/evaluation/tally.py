@@ -9,6 +9,7 @@ from pedestrian_ext.evaluation.boxes import Flags, Floats, Indices
 from pedestrian_ext.evaluation.curves import RECALLS, Curve, envelope
 from pedestrian_ext.evaluation.detections import Detections
 
+POINTS_AT_ONCE = 1 << 21
 Resampled = dict[str, Floats]  # (R,) by key: a score of each resample, NaN where it has no target
 
 
@@ -68,12 +69,16 @@ class Tally:
         groups, places = resamples.groups[self.images], np.flatnonzero(self.hits)
         # Most detections are false, and only their number in each gap between two hits matters.
         cells = (self.hits.cumsum() * size + groups)[~self.hits]
-        ahead = np.bincount(cells, minlength=(len(places) + 1) * size).reshape(-1, size).cumsum(axis=0)
-        false = counts.astype(np.float64) @ ahead.T.astype(np.float64)
+        gaps = np.bincount(cells, minlength=(len(places) + 1) * size).reshape(-1, size)
+        ahead = np.cumsum(gaps.T, axis=1, dtype=np.float64)
         targets = counts @ np.bincount(resamples.groups[self.targets], minlength=size)
         images, owners = counts @ np.bincount(resamples.groups, minlength=size), groups[places]
-        for number in np.flatnonzero(targets).tolist():
-            yield number, Draw(counts[number].take(owners), false[number], targets[number], images[number])
+        usable, step = np.flatnonzero(targets), max(POINTS_AT_ONCE // len(gaps), 16)
+        for numbers in np.split(usable, range(step, len(usable), step)):
+            for number, false in zip(
+                numbers.tolist(), counts[numbers].astype(np.float64) @ ahead, strict=True
+            ):
+                yield number, Draw(counts[number].take(owners), false, targets[number], images[number])
 
 
 def class_mean(values: Floats) -> Floats:
