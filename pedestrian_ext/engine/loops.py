@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter
+from collections.abc import Iterator
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from pedestrian_ext.engine.console import progress_bar
+from pedestrian_ext.engine.graphs import recorded
 from pedestrian_ext.engine.machine import keep_freed_memory
 from pedestrian_ext.engine.record import out_of_patience
 from pedestrian_ext.errors import InputError
@@ -31,12 +33,20 @@ class TrainLoop(EpochBasedTrainLoop):
     validation, so a resumed run is the run that was never stopped."""
 
     runner: "PedestrianRunner"
+    waited: float  # the seconds of this epoch spent waiting for data
 
     def run(self) -> torch.nn.Module:
         runner = self.runner
         keep_freed_memory()
         runner.call_hook("before_train")
-        with progress_bar(self.max_iters, self.iter) as self.bar:
+        cfg = runner.cfg
+        # Several processes need each gradient as it arrives, and a user's hook may change the model.
+        alone = runner.world_size == 1 and not cfg.custom_hooks
+        shape = min(cfg.batch_size, len(self.dataloader.dataset)), 3, cfg.img_size, cfg.img_size
+        with (
+            recorded(runner.bare_model, shape, runner.optim_wrapper.dtype, wanted=alone),
+            progress_bar(self.max_iters, self.iter) as self.bar,
+        ):
             while self.epoch < self.max_epochs and not (self.stop_training or out_of_patience(runner.record)):
                 entry = self.run_epoch()
                 if self.epoch % self.val_interval == 0 or self.epoch == self.max_epochs:
@@ -62,7 +72,7 @@ class TrainLoop(EpochBasedTrainLoop):
         runner.model.train()
         totals: Counter[str] = Counter()
         unread = []
-        for index, batch in enumerate(self.dataloader):
+        for index, batch in enumerate(self._timed_batches()):
             wrapper.ends_epoch = index == len(self.dataloader) - 1
             runner.call_hook("before_train_iter", batch_idx=index, data_batch=batch)
             losses = runner.model.train_step(batch, optim_wrapper=wrapper)
@@ -89,6 +99,13 @@ class TrainLoop(EpochBasedTrainLoop):
         # Not that of a part that learns more slowly, such as DETR's backbone.
         rate = max(wrapper.optimizer.param_groups, key=lambda g: g.get("initial_lr", g["lr"]))["lr"]
         return {"epoch": self.epoch, "lr": rate, **means, "train_seconds": time.perf_counter() - started}
+
+    def _timed_batches(self) -> Iterator[dict]:
+        self.waited, asked = 0.0, time.perf_counter()
+        for batch in self.dataloader:
+            self.waited += time.perf_counter() - asked
+            yield batch
+            asked = time.perf_counter()
 
     def _finite(self, losses: dict[str, Tensor], sources: list[list[int]]) -> dict[str, float]:
         values = dict(zip(losses, torch.stack([x.float() for x in losses.values()]).tolist(), strict=True))

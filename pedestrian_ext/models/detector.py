@@ -50,6 +50,7 @@ class PedestrianYOLO(SingleStageDetector):
         bbox_head: dict,
         fusion: dict | None = None,
         num_classes: int | None = None,
+        class_width: int | None = None,
         switches: dict | None = None,
         train_cfg: dict | None = None,
         test_cfg: dict | None = None,
@@ -75,6 +76,7 @@ class PedestrianYOLO(SingleStageDetector):
             "num_classes": num_classes or 1,
             "in_channels": _channels(levels, given_module),
             "featmap_strides": [PROBE_SIZE // x.shape[-1] for x in levels],
+            **({"class_width": class_width} if class_width else {}),
             **given_module,
         }
         self.bbox_head = MODELS.build(

@@ -25,10 +25,10 @@ COMMON = {
 SETTINGS = {
     "yolov5n.py": {"epochs": 12},
     "yolov6n.py": {"epochs": 8},
-    "yolov7-tiny.py": {"epochs": 30},
+    "yolov7-tiny.py": {"epochs": 24, "optim_wrapper.optimizer.lr": 0.04},
     "yolov8n.py": {"epochs": 8},
     "yolo11n.py": {"epochs": 8},
-    "rtmdet-tiny.py": {"epochs": 6},
+    "rtmdet-tiny.py": {"epochs": 14},
 }
 ENOUGH = {"detr.py": 0.5, "rt-detr-l.py": 0.5}
 

@@ -100,3 +100,15 @@ def test_an_ignore_region_teaches_nothing(config):
         return sum(p.grad.abs().sum() for p in model.parameters())
 
     assert gradient(everywhere) == 0 < gradient(everywhere[:1])
+
+
+def test_with_one_class_the_score_that_trains_is_the_score_that_predicts():
+    model, images = shake(build("yolov5n.py")), torch.rand(2, 3, 64, 64)
+    for conv in model.bbox_head.head_module.convs_pred:
+        conv.bias.data.zero_()  # The class score is now far from 1.
+    levels = model.candidates(images)[1].split([3 * 64, 3 * 16, 3 * 4], 1)
+    expected = sum(
+        weight * -(1 - scores).log().mean() for weight, scores in zip((4, 1, 0.4), levels, strict=True)
+    )
+    loss = model.loss(images, {"bboxes_labels": torch.empty(0, 6)})["loss_obj"]
+    assert_close(loss, expected * len(images) * (64 / 640) ** 2)

@@ -61,6 +61,10 @@ class MMYOLODetector(SingleStageDetector):
     def loss(self, batch_inputs: Tensor, batch_data_samples: dict) -> dict[str, Tensor]:
         maps, head = self._maps(batch_inputs), self.bbox_head
         with full_precision(batch_inputs):
+            if head.loss_obj and head.num_classes == 1:
+                # MMYOLO has no class loss here, yet a detection's score is class times objectness. So the
+                # product is what trains, or a class score from COCO would drift as the features change.
+                maps[2] = [_logit_of_product(*pair) for pair in zip(maps[0], maps[2], strict=True)]
             if len(regions := batch_data_samples.get("ignored_labels", ())):
                 self._spare(maps, regions)
             metas = [{"batch_input_shape": batch_inputs.shape[2:]}] * len(batch_inputs)
@@ -113,6 +117,10 @@ class MMYOLODetector(SingleStageDetector):
             if rescale:
                 found.bboxes = in_original_pixels(found.bboxes, sample.metainfo)
         return batch_data_samples
+
+
+def _logit_of_product(a: Tensor, b: Tensor) -> Tensor:
+    return -torch.stack([-a, -b, -a - b]).logsumexp(0)
 
 
 def _with_a_class(cfg: ConfigDict) -> ConfigDict:
