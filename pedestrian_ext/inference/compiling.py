@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.files import cache_dir, replacing
 from pedestrian_ext.inference.libraries import needs
-from pedestrian_ext.inference.network import Network
+from pedestrian_ext.inference.network import Caveat, Network
 from pedestrian_ext.inference.runtimes import OnnxRuntime
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def _compiled(network: "TorchNetwork", path: Path) -> bytes | None:
         content = with_card(fastest_graph(network.model), network.card)
         check(network.model, OnnxRuntime(path, threshold=0, content=content))
     except (Differs, RuntimeError) as error:
-        warnings.warn(f"{path} runs in PyTorch, as its faster graph failed: {error}", stacklevel=4)
+        warnings.warn(f"{path} runs in PyTorch, as its faster graph failed: {error}", Caveat, stacklevel=4)
         return None
     return content
 

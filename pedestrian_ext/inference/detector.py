@@ -14,7 +14,7 @@ from pedestrian_ext.errors import InputError
 from pedestrian_ext.inference import tiles
 from pedestrian_ext.inference.compiling import open_checkpoint
 from pedestrian_ext.inference.inputs import Source, pixels_of, prepare
-from pedestrian_ext.inference.network import Found, Network, Prepared, is_exported, model_file
+from pedestrian_ext.inference.network import Caveat, Found, Network, Prepared, is_exported, model_file
 from pedestrian_ext.inference.runtimes import Exported, open_exported
 from pedestrian_ext.inference.threads import ahead, core_count
 
@@ -153,6 +153,7 @@ class Detector:
             warnings.warn(
                 f"This model gives at most {capacity} detections for an image, and has used over half of "
                 "them. It may miss part of a crowd; tiles raise the limit.",
+                Caveat,
                 stacklevel=2,
             )
         return [results[row] for row in range(len(images))]

@@ -14,6 +14,10 @@ SUFFIXES = {"onnx": ".onnx", "openvino": ".xml"}
 IN_A_FOLDER = ("model.xml", "model.onnx", "best.pth")
 
 
+class Caveat(UserWarning):
+    """Something about a prediction that its user should know."""
+
+
 class Found(NamedTuple):
     """One image's detections, by falling score."""
 

@@ -5,11 +5,12 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
+import cv2
 import numpy as np
 from tqdm import tqdm
 
 from pedestrian_ext.data.images import IMAGE_SUFFIXES, read_image
-from pedestrian_ext.drawing import draw_boxes, write_banner, write_image
+from pedestrian_ext.drawing import draw_boxes, write_banner
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.inference.detector import Detector
 from pedestrian_ext.inference.network import Found
@@ -81,7 +82,8 @@ class _Job:
         def draw(item: tuple[Path, Found | InputError]) -> tuple[Path, Found | InputError]:
             file, found = item
             if self.drawings and isinstance(found, Found):
-                write_image(self._drawing(file, IMAGE_SUFFIXES), self._drawn(read_image(file), found))
+                path = self._drawing(file, IMAGE_SUFFIXES)
+                path.write_bytes(cv2.imencode(path.suffix, self._drawn(read_image(file), found))[1].data)
             return item
 
         results = ahead(draw, zip(files, self.detector.attempts(files), strict=True), core_count())
