@@ -25,6 +25,7 @@ patience = None
 device = None
 precision = None
 load_from = None
+fine_tune = False
 resume = False
 work_dir = None
 

@@ -27,3 +27,15 @@ def nested_dicts(value: Any, path: str) -> Iterator[tuple[str, dict]]:
     if isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from nested_dicts(item, f"{path}.{key}")
+
+
+def value_at(nested: Any, key: str) -> Any:
+    """The value at a dotted key, or None."""
+    for step in key.split("."):
+        nested = nested.get(step) if isinstance(nested, Mapping) else None
+    return nested
+
+
+def set_value(nested: Any, key: str, value: Any) -> None:
+    parent, _, name = key.rpartition(".")
+    (value_at(nested, parent) if parent else nested)[name] = value

@@ -1,15 +1,17 @@
 """What a stock mmdet or MMYOLO config needs in order to run as it is written."""
 
 import importlib.util
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import mmengine.runner.checkpoint
 import mmengine.runner.runner
 from mmdet.models.dense_heads import SSDHead
 from mmengine.config import Config
 from mmengine.hooks import Hook
-from mmengine.runner import save_checkpoint
+from mmengine.runner import CheckpointLoader, save_checkpoint
 from mmengine.utils import digit_version
 
 from pedestrian_ext.compat.config_bases import inheritance_chain
@@ -92,6 +94,17 @@ class PlainCheckpointHook(Hook):
 
     def after_load_checkpoint(self, runner: Any, checkpoint: dict) -> None:
         checkpoint.get("meta", {}).pop("config", None)  # MMEngine would run this text when it resumes.
+        checkpoint.get("message_hub", {})["log_scalars"] = {}  # Another program's are only stand-ins here.
+
+
+def open_checkpoints_with(read: Callable[[str], dict]) -> None:
+    """MMEngine's own reader refuses its own files on current PyTorch, and runs code from a download."""
+
+    def load_from_anywhere(source: str, *_arguments: Any, **_options: Any) -> dict:
+        return read(source)
+
+    CheckpointLoader.register_scheme("", load_from_anywhere, force=True)
+    mmengine.runner.checkpoint.load_url = load_from_anywhere
 
 
 def _save_atomically(checkpoint: dict, filename: str, **options: Any) -> None:

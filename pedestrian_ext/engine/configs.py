@@ -14,6 +14,7 @@ from mmengine.utils import import_modules_from_strings
 from pedestrian_ext.compat.plain import plain
 from pedestrian_ext.compat.stock import check_stock_variables
 from pedestrian_ext.engine.faults import blamed_on
+from pedestrian_ext.engine.fine_tuning import apply_fine_tuning
 from pedestrian_ext.engine.keys import REGISTRIES, check_arguments, check_override
 from pedestrian_ext.engine.settings import PATHS, check_settings, defaults, is_ours
 from pedestrian_ext.engine.user_code import (
@@ -48,6 +49,7 @@ def load_config(
             if key.startswith("custom_imports"):
                 import_modules_from_strings(**cfg.custom_imports)
     if is_ours(cfg):
+        apply_fine_tuning(cfg, layers)
         check_settings(cfg)
         check_arguments(cfg)
     else:

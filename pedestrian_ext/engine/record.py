@@ -1,7 +1,5 @@
 """The run record, run.json: all that is needed to judge a run and to compare it with another."""
 
-import ast
-import hashlib
 import platform
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
@@ -16,7 +14,7 @@ from pedestrian_ext.compat.plain import plain
 from pedestrian_ext.data import Dataset
 from pedestrian_ext.engine.machine import describe_hardware
 from pedestrian_ext.engine.settings import CIRCUMSTANCES
-from pedestrian_ext.engine.user_code import user_modules
+from pedestrian_ext.engine.user_code import code_digest, user_modules
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.models.complexity import count_gflops, count_parameters
 
@@ -46,7 +44,7 @@ def new_record(
         "label_policy": dataset.label_policy,
         "dataset": dataset.describe(),
         "images": _describe_images(*files),
-        "modules": {name: _code_digest(file) for name, file in user_modules(cfg).items()},
+        "modules": {name: code_digest(file) for name, file in user_modules(cfg).items()},
         "versions": {
             "pedestrian_ext": __version__,
             "python": platform.python_version(),
@@ -71,11 +69,6 @@ def _describe_images(
     """Enough to notice replaced images on any machine, and held-out ones that are also trained on."""
     seen = train.keys() & {*val, *final}
     return {"bytes": sum({**train, **val, **final}.values()), "held_out_but_trained_on": len(seen)}
-
-
-def _code_digest(file: Path) -> str:
-    """Comments, layout and line endings do not count."""
-    return hashlib.sha256(ast.unparse(ast.parse(file.read_bytes())).encode()).hexdigest()[:16]
 
 
 def add_epoch(record: Record, entry: dict[str, Any], merit: float | None) -> bool:
@@ -138,6 +131,7 @@ def _identity(record: Record) -> dict[str, Any]:
     settings = {
         key: value for key, value in record["settings"].items() if key not in (*CIRCUMSTANCES, *AMENDABLE)
     }
+    settings.pop("fine_tune", None)  # What it chose is in the other settings.
     return settings | {key: record[key] for key in ("dataset", "images", "modules", "images_per_step")}
 
 

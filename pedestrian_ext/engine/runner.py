@@ -41,6 +41,10 @@ from pedestrian_ext.evaluation import (
 )
 from pedestrian_ext.evaluation.metric import PedestrianMetric, flat
 from pedestrian_ext.models.layout import use_channels_last
+from pedestrian_ext.weights.loading import load_what_fits, load_whole
+from pedestrian_ext.weights.needs import meet_needs, needs_in, needs_of
+from pedestrian_ext.weights.opening import Weights, open_weights
+from pedestrian_ext.weights.sources import is_remote, locate
 
 # Our loops do the work of these hooks without making the host wait for the GPU at every step.
 UNUSED_HOOKS = ("runtime_info", "timer", "logger", "checkpoint")
@@ -50,6 +54,14 @@ def dataset_of(cfg: Config) -> Dataset:
     if cfg.data_root is None:
         raise InputError("data_root is not set. Add --cfg-options data_root=FOLDER.")
     return open_dataset(cfg.data_root, **{key: cfg[key] for key in settings.DATASET})
+
+
+def testing_folders(cfg: Config, source: str) -> Iterator[Path]:
+    """The test of a download goes under work_dirs, and not beside its file in a cache."""
+    beside = (
+        Path("work_dirs", Path(cfg.filename or "run").stem, BEST) if is_remote(source) else locate(source)
+    )
+    return run_folder.testing_folders(cfg.get("work_dir"), beside)
 
 
 @RUNNERS.register_module()
@@ -64,8 +76,9 @@ class PedestrianRunner(QuietRunner):
     def from_cfg(cls, cfg: Config) -> "PedestrianRunner":
         return cls(cfg)
 
-    def __init__(self, cfg: Config) -> None:
-        cfg = copy.deepcopy(cfg)
+    def __init__(self, cfg: Config, weights: Weights | None = None) -> None:
+        """``weights`` is ``load_from``, if it has been opened already."""
+        cfg, self.weights = copy.deepcopy(cfg), weights
         settings.check_settings(cfg)
         self.name = Path(cfg.filename or "run").stem
         self.dataset = dataset_of(cfg)
@@ -85,9 +98,29 @@ class PedestrianRunner(QuietRunner):
             )
 
     def build_model(self, model: dict) -> nn.Module:
-        built = super().build_model(model)
+        """The weights decide a few settings. These go into ``self.cfg``, so that a run stands alone."""
+        self.settings_for_weights = meet_needs(self.cfg.model, self._needs())
+        built = super().build_model(copy.deepcopy(self.cfg.model))
         use_channels_last(built)
         return built
+
+    def _needs(self) -> dict[str, Any]:
+        cfg = self.cfg
+        if (
+            self.weights is None
+            and cfg.resume
+            and (stored := from_main(self._settings_to_resume)) is not None
+        ):
+            return needs_in(stored) if stored.get("load_from") else {}  # That file may be long gone.
+        if self.weights is None and cfg.load_from:
+            self.weights = open_weights(str(cfg.load_from))
+        return needs_of(self.weights, self.dataset.classes) if self.weights else {}
+
+    def _settings_to_resume(self) -> dict[str, Any] | None:
+        folder = next(run_folder.training_folders(self.cfg.work_dir, self.name, resume=True))
+        if not run_folder.holds_results(folder):
+            return None
+        return checkpoints.read_checkpoint(folder / LAST)["meta"].get("config", {})
 
     @property
     def bare_model(self) -> nn.Module:
@@ -109,20 +142,20 @@ class PedestrianRunner(QuietRunner):
 
     def test(self, split: str | None = None) -> dict[str, float]:
         """Scores the checkpoint ``load_from``, by default on the test split if it has labels, else on val."""
-        path = Path(self.cfg.load_from).expanduser()
-        checkpoint = checkpoints.read_checkpoint(path)
-        checkpoints.check_classes(checkpoint["meta"], self.dataset.classes, path)
+        if (weights := self.weights) is None:
+            raise InputError("Set load_from to the checkpoint to test.")
         self.scored_model = self.bare_model
-        checkpoints.load_exactly(self.scored_model, checkpoint["state_dict"], path)
+        load_whole(self.scored_model, weights, self.dataset.classes)
         split = split or self.dataset.test_split_name
         loop = self._test_loop = self._scoring_loop(self._scoring_batches(split), "test")
         dataset = self.dataset.describe()
-        if checkpoint["meta"].get("dataset", dataset)["splits"] != dataset["splits"]:
+        if weights.meta.get("dataset", dataset)["splits"] != dataset["splits"]:
             say("Note: these splits or labels are not those of training, so the scores will differ.")
-        folders = run_folder.testing_folders(self.cfg.work_dir, path)
+        folders = testing_folders(self.cfg, weights.source)
         with run_folder.claimed(folders) as folder, self._reporting_to(folder, "test.log"):
             metrics = self._score(loop, split, folder)
-            report = {"checkpoint": str(path.absolute()), "img_size": self.cfg.img_size, "split": split}
+            source = weights.source if is_remote(weights.source) else str(locate(weights.source).absolute())
+            report = {"checkpoint": source, "img_size": self.cfg.img_size, "split": split}
             report |= {"settings": plain(self.cfg.to_dict())}
             write_json(folder / SCORES, {**report, "dataset": dataset, "metrics": metrics})
         return flat(metrics)
@@ -215,8 +248,13 @@ class PedestrianRunner(QuietRunner):
     def _restore(self, folder: Path) -> None:
         """Continues from last.pth if there is one. Only otherwise does ``load_from`` apply."""
         resuming = from_main(lambda: run_folder.holds_results(folder))
-        if self.cfg.load_from and not resuming:
-            say(checkpoints.load_what_fits(self.bare_model, Path(self.cfg.load_from).expanduser()))
+        if self.weights and not resuming:
+            loaded = load_what_fits(self.bare_model, self.weights, self.dataset.classes)
+            needed = f", and set {' '.join(self.settings_for_weights)}" if self.settings_for_weights else ""
+            say(f"{loaded}{needed}.")
+        elif self.cfg.fine_tune and not resuming:
+            raise InputError("fine_tune needs weights to start from. Set load_from.")
+        self.weights = None
         self.average = WeightAverage(
             self.bare_model, **({"decay": 0} if self.cfg.ema is None else self.cfg.ema)
         )

@@ -73,6 +73,7 @@ CHOICES = {
     "device": (None, "cpu", "cuda"),
     "precision": (None, "fp32", "bf16", "fp16"),
     "resume": (False, True),
+    "fine_tune": (False, True),
 }
 
 

@@ -1,18 +1,21 @@
 """Opens a torch file that pickles more than tensors, without running any code that it names."""
 
 import pickle
+import re
 import zipfile
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from torch import serialization
+from torch import Tensor, serialization
 from torch._weights_only_unpickler import get_globals_in_pkl
 
 from pedestrian_ext.errors import InputError
 
+FORMAT_VERSION = 1  # of our own checkpoints
 LEGACY_PICKLES = 4  # Before the zip format: a magic number, a version, the machine, and then the content.
 
 
@@ -37,6 +40,17 @@ class _Dict:
         return OrderedDict(content if isinstance(content, dict) else {})
 
 
+class _NumberType(StandIn):
+    def __init__(self, code: str = "", *_others: Any) -> None:
+        self.code = code
+
+
+def _number(kind: _NumberType, content: Any = b"") -> Any:
+    """A NumPy scalar as a Python one. Stock MMEngine keeps learning rates and best scores in them."""
+    is_number = re.fullmatch(r"[biuf]\d", kind.code)
+    return np.frombuffer(content, kind.code).item() if is_number else StandIn()
+
+
 def _type_by_name(name: str) -> type:
     """dill, which some releases of Ultralytics save with, looks built-in types up and then calls them."""
     return set if name == "set" else StandIn
@@ -47,6 +61,9 @@ SPECIAL: dict[str, Callable] = {
     "addict.addict.Dict": _Dict,
     "mmcv.utils.config.ConfigDict": _Dict,
     "mmengine.config.config.ConfigDict": _Dict,
+    "numpy.dtype": _NumberType,
+    "numpy.core.multiarray.scalar": _number,
+    "numpy._core.multiarray.scalar": _number,
     "dill._dill._load_type": _type_by_name,
 }
 
@@ -76,6 +93,21 @@ def read_foreign(path: Path) -> Any:
     finally:
         serialization.clear_safe_globals()
         serialization.add_safe_globals(trusted)
+
+
+def as_checkpoint(opened: Any, source: Path | str) -> dict[str, Any]:
+    """With a ``state_dict`` of tensors alone and a ``meta``, also where the file is a bare state dict."""
+    whole = opened if isinstance(opened, dict) else {}
+    weights = next((whole[key] for key in ("state_dict", "model") if isinstance(whole.get(key), dict)), whole)
+    state = {str(name): value for name, value in weights.items() if isinstance(value, Tensor)}
+    if not state:
+        raise InputError(
+            f"{source} holds no state dict. If it is one of Ultralytics' files, use pedext convert on it."
+        )
+    meta = whole["meta"] if isinstance(whole.get("meta"), dict) else {}
+    if meta.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise InputError(f"{source} was written by a later release of pedestrian_ext. Upgrade to open it.")
+    return {**({} if weights is whole else whole), "state_dict": state, "meta": meta}
 
 
 def _globals_in(path: Path) -> set[str]:

@@ -284,7 +284,7 @@ def test_bad_checkpoints_are_named_and_never_run(finished, scenes, tmp_path):
     torch.save({"other.weight": torch.ones(2)}, tmp_path / "other.pth")
     (tmp_path / "cut.pth").write_bytes((finished / "best.pth").read_bytes()[:100_000])
     for name, message in (
-        ("code", "could run code"),
+        ("code", "without running code"),
         ("other", "only 0%"),
         ("cut", "truncated"),
         ("no", "not exist"),

@@ -36,6 +36,7 @@ def test_a_stock_mmengine_checkpoint_opens(tmp_path, zipped):
     opened = read_foreign(path)
     assert torch.equal(opened["state_dict"]["weight"], content["state_dict"]["weight"])
     assert opened["meta"]["dataset_meta"]["classes"] == ("person", "car")
+    assert opened["meta"]["best"] == 0.5
     assert opened["optimizer"] == {0: {"step": 3}}
     assert isinstance(opened["message_hub"]["log_scalars"]["loss"], StandIn)
 

@@ -1,0 +1,273 @@
+import copy
+import functools
+import http.server
+import json
+import re
+import threading
+
+import pytest
+import torch
+from mmdet.evaluation import get_classes
+from mmdet.models.dense_heads import SSDHead
+from mmdet.structures import DetDataSample
+from mmengine.config import Config
+from mmengine.hub import get_config
+from mmengine.logging import HistoryBuffer
+from mmengine.registry import init_default_scope
+from mmyolo.registry import MODELS
+from networks import shake
+from runs import record, train, weights
+from safetensors.torch import save_file
+from torch.testing import assert_close
+
+from pedestrian_ext import Detector
+from pedestrian_ext.cli import main
+from pedestrian_ext.compat.plain import nested_dicts
+from pedestrian_ext.engine import commands, settings
+from pedestrian_ext.engine.configs import load_config
+from pedestrian_ext.errors import InputError
+from pedestrian_ext.evaluation import metric
+from pedestrian_ext.weights.class_rows import match_classes
+from pedestrian_ext.weights.loading import load_what_fits
+from pedestrian_ext.weights.needs import meet_needs, needs_of
+from pedestrian_ext.weights.opening import Weights, open_weights
+
+COCO = tuple(get_classes("coco"))
+THEIRS = ("car", "dog", "person", "bus")
+
+
+def built(config, classes, given=None, **overrides):
+    cfg = load_config(config, overrides).model
+    settings.set_class_count(cfg, classes)
+    if given:
+        meet_needs(cfg, needs_of(given, classes))
+    init_default_scope("mmyolo")
+    return MODELS.build(cfg).eval()
+
+
+def save_as_mmengine(model, path, classes=None, config=""):
+    """The averaged weights are in state_dict. The others are zeros here, so that taking them shows."""
+    state = model.state_dict()
+    meta = {"cfg": config, **({"dataset_meta": {"classes": classes}} if classes else {})}
+    hub = {"log_scalars": {"loss": HistoryBuffer([1.0], [1])}, "runtime_info": {}, "resumed_keys": {}}
+    raw = {f"module.{name}": torch.zeros(()).expand(value.shape) for name, value in state.items()}
+    torch.save({"state_dict": state, "ema_state_dict": raw, "meta": meta, "message_hub": hub}, path)
+    return str(path)
+
+
+@pytest.fixture(scope="module")
+def coco_v8(tmp_path_factory):
+    torch.manual_seed(0)
+    model = shake(built("yolov8n.py", COCO), 0.03)
+    return model, save_as_mmengine(model, tmp_path_factory.mktemp("coco") / "v8.pth")
+
+
+@pytest.mark.parametrize(
+    "config", ["yolov5n.py", "yolov6n.py", "yolov7-tiny.py", "rtmdet-tiny.py", "yolo11n.py", "yolov9t.py"]
+)
+@torch.no_grad()
+def test_a_dense_heads_rows_are_matched_by_name(config, tmp_path):
+    torch.manual_seed(0)
+    source, images = shake(built(config, THEIRS), 0.03), torch.rand(1, 3, 64, 64)
+    given, classes = (
+        open_weights(save_as_mmengine(source, tmp_path / "w.pth", THEIRS)),
+        ("Pedestrian", "new", "CAR"),
+    )
+    model = built(config, classes, given)
+    assert load_what_fits(model, given, classes).endswith("with its rows for Pedestrian, CAR")
+    (boxes, scores), (their_boxes, their_scores) = model.candidates(images), source.candidates(images)
+    assert_close(boxes, their_boxes)
+    assert_close(scores[..., [0, 2]], their_scores[..., [2, 0]], atol=0, rtol=1e-4)
+
+
+def test_a_coco_person_detector_is_kept_and_its_run_stands_alone(coco_v8, scenes, tmp_path, capsys):
+    source, path = coco_v8
+    given, images = open_weights(path), torch.rand(1, 3, 64, 64)
+    model = built("yolov8n.py", ("person",), given)
+    load_what_fits(model, given, ("person",))
+    assert_close(model.candidates(images)[1], source.candidates(images)[1][..., :1], atol=0, rtol=1e-4)
+
+    save_file(source.state_dict(), gone := tmp_path / "gone.safetensors")
+    run = train(scenes, tmp_path / "run", load_from=str(gone))
+    [line] = re.findall("^Loaded.*", capsys.readouterr().out, re.M)
+    assert line.startswith("Loaded 100%") and "rows for person" in line and "class_width=80" in line
+    gone.unlink()
+    train(scenes, run, load_from=str(gone), resume=True, epochs=2)
+    scores = commands.test("yolov8n.py", run / "best.pth", {"batch_size": 4})
+    assert len(record(run)["history"]) == 2 and scores["coco/ap"] == record(run)["metrics"]["coco"]["ap"]
+    assert (run / "test/predictions.json").read_bytes() == (run / "predictions.json").read_bytes()
+    assert list(Detector(run / "best.pth").classes) == ["person"]
+
+
+@pytest.mark.parametrize(
+    ("config", "stock"),
+    [
+        ("ssd512.py", "ssd/ssd512_coco.py"),
+        ("mask-rcnn.py", "mask_rcnn/mask-rcnn_r50-caffe_fpn_1x_coco.py"),  # BGR, and strides of its own
+    ],
+)
+@torch.no_grad()
+def test_a_converted_mmdet_checkpoint_finds_the_people_that_mmdet_finds(config, stock, tmp_path, monkeypatch):
+    monkeypatch.setattr(SSDHead, "loss_cls", None, raising=False)
+    torch.manual_seed(0)
+    cfg, side = get_config(f"mmdet::{stock}").model, 288 if config == "ssd512.py" else 64
+    cfg.backbone.init_cfg, options = None, {"classes": "person", "img_size": side}
+    for _, part in nested_dicts(cfg, ""):
+        if "num_classes" in part:
+            part["num_classes"] = len(THEIRS)
+    if "roi_head" in cfg:
+        cfg.test_cfg.rpn.max_per_img = options["model.test_proposals.max_per_img"] = 10
+    cfg.test_cfg.get("rcnn", cfg.test_cfg).update(score_thr=0.001, nms_pre=10**5, max_per_img=10**4)
+    text = f"model = {cfg.to_dict()!r}"
+    source = MODELS.build({**copy.deepcopy(cfg), "_scope_": "mmdet"}).eval()
+    if config == "ssd512.py":
+        source.neck.l2_norm.weight.fill_(20)
+    out = commands.convert(
+        config, save_as_mmengine(source, tmp_path / "w.pth", THEIRS, text), tmp_path / "ours.pth", options
+    )
+
+    image = torch.randint(256, (side, side, 3), dtype=torch.uint8)
+    meta = {"ori_shape": (side, side), "img_shape": (side, side), "scale_factor": (1.0, 1.0)}
+    batch = {"inputs": [image.permute(2, 0, 1)], "data_samples": [DetDataSample(metainfo=meta)]}
+    wanted = source.test_step(batch)[0].pred_instances
+    wanted, found = wanted[wanted.labels == 2][:3], Detector(out, 0.001)(image.numpy())
+    assert len(wanted) == 3
+    assert_close(torch.from_numpy(found.scores[:3]), wanted.scores, atol=1e-5, rtol=0)
+    assert torch.cdist(wanted.bboxes, torch.from_numpy(found.boxes), p=1).amin(1).max() < 0.01
+    if "roi_head" in cfg:
+        name = "roi_head.mask_head.conv_logits.weight"
+        assert torch.equal(weights(out)[name], source.state_dict()[name][2:3])
+
+
+def test_a_weight_stays_at_its_stride():
+    def filled(config, **overrides):
+        model = built(config, ("person",), **overrides)
+        for number, tensor in enumerate(model.state_dict().values()):
+            tensor.fill_(1000 + number)
+        return Weights(config, model.state_dict(), ("person",))
+
+    def origins(given, config):
+        model, names = built(config, ("person",), given), list(given.state)
+        load_what_fits(model, given, ("person",))
+        firsts = {name: int(tensor.flatten()[0]) for name, tensor in model.state_dict().items()}
+        return {name: names[first - 1000] for name, first in firsts.items() if first >= 1000}
+
+    def level_up(name):
+        lists = r"(downsample_layers|bottom_up_layers|cls_preds|reg_preds)\.(\d)"
+        return re.sub(lists, lambda found: f"{found[1]}.{int(found[2]) + 1}", name)
+
+    three, head = filled("yolov8n.py"), "bbox_head.head_module"
+    assert origins(three, "yolov8n-p2.py") == {level_up(name): name for name in three.state}
+    rad = origins(three, "yolo-rad.py")
+    assert all(level_up(theirs) == ours for ours, theirs in rad.items())
+    assert {f"{head}.cls_preds.3.2.weight", "neck.bottom_up_layers.2.final_conv.conv.weight"} < rad.keys()
+    assert f"{head}.reg_preds.3.0.bn.weight" not in rad  # It fits, but the kernel before it does not.
+    back = origins(filled("yolov8n-p2.py"), "yolov8n.py")
+    assert back.keys() == three.state.keys() and all(
+        level_up(ours) == theirs for ours, theirs in back.items()
+    )
+
+    eleven = filled("yolo11n.py")
+    fa = origins(eleven, "fa-yolo.py")
+    assert all(ours == theirs for ours, theirs in fa.items())
+    assert all(re.match(r"neck\.\w+\.\d\.blocks", name) for name in eleven.state.keys() - fa.keys())
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "matches"),
+    [
+        (["head", "person"], ["person", "car"], {1: 0}),
+        (["People"], ["N/A", "person"], {0: 1}),
+        (["pedestrian", "person"], ["person", "pedestrian"], {0: 1, 1: 0}),
+        (["worker"], ["Fußgänger"], {0: 0}),
+        (["worker"], ["person", "car"], {}),
+    ],
+)
+def test_classes_match(ours, theirs, matches):
+    assert match_classes(ours, theirs) == matches
+
+
+def test_foreign_weights_are_tested_and_converted_only_whole(coco_v8, scenes, tmp_path, capsys):
+    path, out = coco_v8[1], tmp_path / "new/all.pth"
+    data = {"data_root": str(scenes), "img_size": 64, "work_dir": str(tmp_path / "test")}
+    data["model.test_cfg.score_thr"] = 0.0
+    assert main(["convert", "yolov8n.py", path, "--out", str(out)]) == 0
+    assert "80 classes" in capsys.readouterr().out
+    assert commands.test("yolov8n.py", path, data) == commands.test("yolov8n.py", out, data)
+    found = [(tmp_path / "test" / name).read_text() for name in ("predictions.json", "test/predictions.json")]
+    assert found[0] == found[1] and json.loads(found[0])
+    for config, options, target, message in (
+        ("yolov8n.py", {}, out, "exists already"),
+        ("yolo-rad.py", {}, tmp_path / "x.pth", "does not fit.*load_from"),
+        ("yolov8n.py", {"classes": ["person", "head"]}, tmp_path / "x.pth", "detects person, bicycle"),
+    ):
+        with pytest.raises(InputError, match=message):
+            commands.convert(config, path, target, options)
+    assert not (tmp_path / "x.pth").exists()
+
+
+def test_a_files_anchors_are_kept_and_its_config_is_not_run(tmp_path):
+    sizes = [[(1, 2), (3, 4), (5, 6)]] * 3
+    model = {
+        "bbox_head": {"prior_generator": {"type": "os.mkdir", "base_sizes": sizes, "strides": [8, 16, 32]}}
+    }
+    text = f"open({str(tmp_path / 'marker')!r}, 'w')\n{Config({'model': model}).pretty_text}"
+    path = save_as_mmengine(built("yolov5n.py", ("person",)), tmp_path / "w.pth", ("person",), text)
+    out = commands.convert("yolov5n.py", path, tmp_path / "ours.pth")
+    checkpoint = torch.load(out)
+    anchors = checkpoint["meta"]["config"]["model"]["bbox_head"]["prior_generator"]
+    assert anchors["type"] == "mmdet.YOLOAnchorGenerator" and anchors["base_sizes"][0][1] == (3, 4)
+
+    checkpoint["meta"]["config"]["model"]["test_cfg"]["nms"]["type"] = text.partition("\n")[0]
+    torch.save(checkpoint, out)
+    with pytest.raises(InputError, match="NMS"):
+        commands.test("yolov5n.py", out)
+    assert not (tmp_path / "marker").exists()
+
+
+def test_a_url_is_downloaded_once(tmp_path):
+    save_file({"weight": torch.ones(2)}, tmp_path / "w.safetensors")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/w.safetensors"
+        open_weights(url)
+        with pytest.raises(InputError, match=r"absent cannot be downloaded.*404"):
+            open_weights(url + "absent")
+        server.shutdown()
+    assert open_weights(url).state["weight"].tolist() == [1, 1]
+    for name, message in ("hf://detr", "OWNER/NAME"), (str(tmp_path / "no.safetensors"), "does not exist"):
+        with pytest.raises(InputError, match=message):
+            open_weights(name)
+
+
+def test_a_stock_config_tests_a_stock_checkpoint(scenes, tmp_path, monkeypatch):
+    dataset = dict(
+        data_root=str(scenes),
+        ann_file="val.json",
+        data_prefix=dict(img="images"),
+        metainfo=dict(classes=("person",)),
+    )
+    dataset |= dict(
+        pipeline=[
+            dict(type="LoadImageFromFile"),
+            dict(type="LetterResize", scale=(64, 64)),
+            dict(
+                type="mmdet.PackDetInputs",
+                meta_keys=("img_id", "img_path", "ori_shape", "scale_factor", "pad_param"),
+            ),
+        ]
+    )
+    (config := tmp_path / "stock.py").write_text(
+        "_base_ = 'mmyolo::yolov8/yolov8_n_syncbn_fast_8xb16-500e_coco.py'\n"
+        "model = dict(bbox_head=dict(head_module=dict(num_classes=1)))\n"
+        f"test_dataloader = dict(num_workers=0, dataset={dataset!r})\n"
+        f"test_evaluator = dict(_delete_=True, type='PedestrianMetric', data_root={str(scenes)!r})\n"
+    )
+    model = built("yolov8n.py", ("person",))
+    for branch in model.bbox_head.head_module.cls_preds:
+        branch[-1].bias.data.fill_(2)  # An untrained model's scores are under 0.01.
+    found = []
+    monkeypatch.setattr(metric, "checked", lambda _, detections: found.append(detections))
+    assert "coco/ap" in commands.test(config, save_as_mmengine(model, tmp_path / "w.pth"))
+    assert found[0].scores.min() > 0.8
