@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ import numpy as np
 from mmengine.config import Config
 
 from pedestrian_ext.compat.plain import nested_dicts, plain
-from pedestrian_ext.data import Dataset, cache
+from pedestrian_ext.data import Annotations, Dataset, cache
 from pedestrian_ext.engine.settings import CIRCUMSTANCES, DATASET
 from pedestrian_ext.engine.user_code import code_digest
 from pedestrian_ext.models.switches import apply_switches
+from pedestrian_ext.weights.sources import is_remote, locate
 
 Identity = dict[str, str]
 
@@ -25,7 +27,7 @@ def digest(value: Any) -> str:
     return cache.digest(json.dumps(alike, sort_keys=True))[:16]
 
 
-def effective_model(model: Mapping[str, Any]) -> dict[str, Any]:
+def _effective(model: Mapping[str, Any]) -> dict[str, Any]:
     parts = {key: value for key, value in model.items() if key != "switches"}
     return apply_switches(parts, model["switches"]) if model.get("switches") else parts
 
@@ -34,8 +36,9 @@ def identity(cfg: Config, data: Identity | None, modules: Mapping[str, Path]) ->
     """Where files lie and how many workers read them does not count. A precision that is asked for does."""
     settings = {key: value for key, value in cfg.to_dict().items() if key[0] != "_"}
     counted = {key: value for key, value in settings.items() if key not in (*CIRCUMSTANCES, *DATASET)}
-    counted |= {"model": effective_model(settings["model"]), "precision": cfg.precision}
-    counted["load_from"] = cfg.load_from and (_file(cfg.load_from) or cfg.load_from)
+    counted |= {"model": _effective(settings["model"]), "precision": cfg.precision}
+    weights = cfg.load_from and not is_remote(cfg.load_from) and _file(str(locate(cfg.load_from)))
+    counted["load_from"] = weights or cfg.load_from
     values = (value for _, part in nested_dicts(counted, "") for value in part.values())
     files = {_file(value) for value in values if isinstance(value, str) and "." in value}
     counted["a file that the config names"] = sorted(filter(None, files)) or None
@@ -46,13 +49,24 @@ def identity(cfg: Config, data: Identity | None, modules: Mapping[str, Path]) ->
 
 
 def data_identity(dataset: Dataset) -> Identity:
-    splits = map(dataset.split, dict.fromkeys(["train", "val", dataset.test_split_name]))
+    splits = [dataset.split(name) for name in dict.fromkeys(["train", "val", dataset.test_split_name])]
     images = [_contents(split.image_root, sorted(split.file_names.tolist())) for split in splits]
-    return {"labels": digest(dataset.describe()), "images": digest(images)}
+    columns = [_columns(part) for split in splits for part in (split, split.source) if part is not None]
+    return {"labels": digest(dataset.describe()), "annotations": digest(columns), "images": digest(images)}
 
 
 def differences(one: Identity, other: Identity) -> list[str]:
     return [key for key in one | other if one.get(key) != other.get(key)]
+
+
+def _columns(annotations: Annotations) -> dict[str, str]:
+    """Also what the record's fingerprint leaves out: ids, masks, and rows that only a protocol sees."""
+    values = {field.name: getattr(annotations, field.name) for field in fields(annotations)}
+    return {
+        name: hashlib.sha256(value if isinstance(value, bytes) else value.tobytes()).hexdigest()
+        for name, value in (values | dict(annotations.subsets)).items()
+        if isinstance(value, np.ndarray | bytes)
+    }
 
 
 def _file(name: str) -> str | None:

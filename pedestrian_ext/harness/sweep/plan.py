@@ -3,7 +3,8 @@
 import copy
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -27,10 +28,11 @@ from pedestrian_ext.engine.user_code import named_modules, user_modules, without
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.evaluation import Detections, default_protocols, score
 from pedestrian_ext.evaluation.metric import flat
-from pedestrian_ext.harness.sweep.identity import Identity, data_identity, digest, effective_model, identity
+from pedestrian_ext.harness.sweep.identity import Identity, data_identity, digest, identity
 from pedestrian_ext.harness.sweep.rows import Row, Sweep
 from pedestrian_ext.models.complexity import count_gflops, count_parameters
 from pedestrian_ext.shipped import find_config
+from pedestrian_ext.weights.sources import is_remote, locate
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,9 @@ class Run:
     cfg: Config
     modules: dict[str, Path]  # the files to copy beside its config
     identity: Identity
-    parameters: int
-    gflops: float
     images: int | None  # in the training split; None if the data is absent
+    parameters: int = 0
+    gflops: float = 0
     folder: Path = Path()
 
     @property
@@ -56,12 +58,8 @@ def plan(sweep: Sweep, work_dir: Path, need_data: bool = True) -> list[Run]:
     """One seed of every row comes before the next seed, so that a whole table exists early."""
     resolver = _Resolver(sweep, need_data)
     rows, seen = [], dict[str, Run]()
-    for order, row in enumerate(tqdm(sweep.rows, "Checking", unit="variant", leave=False, disable=None)):
-        try:
-            run = resolver.resolve(row, order)
-        except InputError as error:
-            where = f" on {row.dataset}" if row.dataset else ""
-            raise InputError(f"{sweep.files[0]}, '{row.name}'{where}: {error}") from error
+    for order, row in enumerate(sweep.rows):
+        run = resolver.resolve(row, order)
         key = digest(run.identity | ({"seed": ""} if sweep.seeds else {}))
         if (twin := seen.setdefault(key, run)) is not run:
             raise InputError(
@@ -69,6 +67,9 @@ def plan(sweep: Sweep, work_dir: Path, need_data: bool = True) -> list[Run]:
                 "resolve to the same experiment. Change one, or take it out."
             )
         rows.append(run)
+    # Building the models is the slow part, so no other fault waits for it.
+    bar = tqdm(rows, "Building the models", unit="variant", leave=False, disable=None)
+    rows = [resolver.counted(row, run) for row, run in zip(sweep.rows, bar, strict=True)]
     datasets, names = folder_names(run.dataset for run in rows), folder_names(run.name for run in rows)
     runs = []
     for seed, run in ((seed, run) for seed in sweep.seeds or [None] for run in rows):  # type: ignore[list-item]
@@ -98,26 +99,47 @@ class _Resolver:
         self.scorable: set[str] = set()
 
     def resolve(self, row: Row, order: int) -> Run:
-        path = find_config(row.config)
-        with without_trace(path, REGISTRIES, self.files):
-            cfg = load_config(path, *row.layers, beside=self.files)
+        with self._loaded(row) as cfg:
             if not settings.is_ours(cfg):
                 raise InputError(
-                    f"{path} is a stock config, which writes no run record. Inherit one of ours instead."
+                    f"{row.config} is a stock config, which writes no run record. Inherit one of ours."
                 )
             for key in settings.PATHS:  # So that the run means the same from any folder.
-                if cfg[key] and "://" not in str(cfg[key]):
+                if cfg[key] and not is_remote(str(cfg[key])):
                     cfg[key] = os.path.abspath(os.path.expanduser(cfg[key]))
-            if self.need_data and os.path.isabs(cfg.load_from or "") and not os.path.isfile(cfg.load_from):
-                raise InputError(f"load_from is {cfg.load_from}, which does not exist.")
+            # A download happens here, once: a cluster's nodes may have no way out.
+            if self.need_data and cfg.load_from and not (weights := locate(cfg.load_from)).is_file():
+                raise InputError(f"load_from names {weights}, which does not exist.")
+            if cfg.fine_tune and not cfg.load_from:
+                raise InputError("fine_tune needs weights to start from. Set load_from.")
             Augmentation(**cfg.augment or {})
             dataset, data = self._open(cfg, row)
             modules = user_modules(cfg, self.files)
             found = identity(cfg, data, named_modules(cfg) | modules)
-            size = self._count(cfg, {name: found[name] for name in found if name.endswith(".py")})
         name = row.dataset or (Path(cfg.data_root).name if cfg.data_root else "data")
         images = len(dataset.split("train")) if dataset else None
-        return Run(row.name, name, row.baseline, order, cfg, modules, found, *size, images)
+        return Run(row.name, name, row.baseline, order, cfg, modules, found, images)
+
+    def counted(self, row: Row, run: Run) -> Run:
+        code = {name: value for name, value in run.identity.items() if name.endswith(".py")}
+        key = digest([run.identity["model"], run.cfg.img_size, code])
+        if key not in self.sizes:
+            with self._loaded(row), blamed_on("The model cannot be built"):
+                init_default_scope(run.cfg.default_scope)
+                model = MODELS.build(copy.deepcopy(run.cfg.model))
+                self.sizes[key] = count_parameters(model), count_gflops(model, run.cfg.img_size)
+        return replace(run, parameters=self.sizes[key][0], gflops=self.sizes[key][1])
+
+    @contextmanager
+    def _loaded(self, row: Row) -> Iterator[Config]:
+        """Within the block, the row's own modules are imported, and an error is put down to the row."""
+        try:
+            path = find_config(row.config)
+            with without_trace(path, REGISTRIES, self.files):
+                yield load_config(path, *row.layers, beside=self.files)
+        except InputError as error:
+            where = f" on {row.dataset}" if row.dataset else ""
+            raise InputError(f"{self.files[0]}, '{row.name}'{where}: {error}") from error
 
     def _open(self, cfg: Config, row: Row) -> tuple[Any, Any]:
         if not (cfg.data_root and Path(cfg.data_root).exists()):
@@ -142,12 +164,3 @@ class _Resolver:
             merit_of(flat(score(dataset.split("val"), nothing, protocols)), cfg.best_by)
             self.scorable.add(scoring)
         return dataset, data
-
-    def _count(self, cfg: Config, code: Identity) -> tuple[int, float]:
-        key = digest([effective_model(cfg.model), cfg.img_size, code])
-        if key not in self.sizes:
-            init_default_scope(cfg.default_scope)
-            with blamed_on("The model cannot be built"):
-                model = MODELS.build(copy.deepcopy(cfg.model))
-                self.sizes[key] = count_parameters(model), count_gflops(model, cfg.img_size)
-        return self.sizes[key]

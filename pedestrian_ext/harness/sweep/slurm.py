@@ -1,6 +1,5 @@
 """Hands a sweep's runs to Slurm, as one job array through submitit, and follows them."""
 
-import inspect
 import shutil
 import subprocess
 import time
@@ -11,7 +10,6 @@ from typing import Any
 
 import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError, JobPaths, pickle_load
-from submitit.slurm.slurm import _make_sbatch_string
 
 from pedestrian_ext.data.cache import digest
 from pedestrian_ext.engine.run_folder import write_json
@@ -22,7 +20,7 @@ from pedestrian_ext.harness.sweep.progress import Progress, tell
 from pedestrian_ext.harness.sweep.requeue import Requeued
 
 DEFAULTS = {"time": 240, "cpus_per_task": 8, "gpus_per_node": 1, "signal_delay_s": 30}
-OURS = ("command", "folder", "map_count", "job_name", "nodes", "ntasks_per_node", "use_srun")
+OURS = {"job_name", "nodes", "ntasks_per_node", "stderr_to_stdout", "use_srun"}
 POLL = 10  # seconds
 SHARED_DISK_LAG = 60  # seconds for which NFS may show an old file
 
@@ -30,10 +28,10 @@ SHARED_DISK_LAG = 60  # seconds for which NFS may show an old file
 def sbatch_parameters(options: Mapping[str, Any], on_cpu: bool) -> dict[str, Any]:
     """Checked options over the defaults. Keys are submitit's, which are sbatch's with underscores."""
     options = {key.replace("-", "_"): value for key, value in options.items()}
-    known = inspect.signature(_make_sbatch_string).parameters.keys() - OURS
+    known = submitit.SlurmExecutor._valid_parameters() - OURS
     if unknown := sorted(options.keys() - known):
         raise InputError(f"--slurm has no option '{unknown[0]}'. {nearest(unknown[0], known)}")
-    given = DEFAULTS | options
+    given: dict[str, Any] = DEFAULTS | options
     if "gpus_per_node" not in options and (on_cpu or options.keys() & {"gres", "gpus_per_task", "num_gpus"}):
         given["gpus_per_node"] = None
     for key, unit in ("time", "minutes"), ("cpus_per_task", "cores"):
@@ -82,10 +80,8 @@ class Queue:
             executor = submitit.SlurmExecutor(self.logs, max_num_timeout=10**6)  # Requeued sets the limit.
             executor.update_parameters(job_name=self.name, **parameters)
             jobs = executor.submit_array([Requeued(job_of(run)) for run in runs])
-        except (FailedJobError, FailedSubmissionError) as error:
-            raise InputError(
-                f"Slurm refused the jobs: {str(error).strip()}\nSee --slurm's options."
-            ) from None
+        except (FailedJobError, FailedSubmissionError):  # submitit has passed on what sbatch said.
+            raise InputError("Slurm refused the jobs. Change the options of --slurm.") from None
         for run, job in zip(runs, jobs, strict=True):
             self.ids[run.folder.relative_to(self.work_dir).as_posix()] = job.job_id
         write_json(self.file, self.ids)

@@ -158,13 +158,22 @@ def test_data_and_weights_count_by_their_contents(resolve, scenes, tmp_path):
     labels = json.loads((copy / "val.json").read_text())
     labels["annotations"][0]["bbox"][0] += 1
     (copy / "val.json").write_text(json.dumps(labels))
-    assert changes() == ["labels", "images"]
+    assert changes() == ["labels", "annotations", "images"]
+    labels = json.loads((scenes / "val.json").read_text())
+    labels["annotations"][0]["area"] += 1
+    (copy / "val.json").write_text(json.dumps(labels))
+    assert changes() == ["annotations", "images"]
 
     weights = []
     for name, content in ("a.pth", b"1"), ("b.pth", b"1"), ("a.pth", b"2"):
         (tmp_path / name).write_bytes(content)
         weights.append(resolve(V8, load_from=str(tmp_path / name))[0].identity["load_from"])
     assert weights[0] == weights[1] != weights[2]
+
+    named = {"model.backbone.init_cfg": {"type": "Pretrained", "checkpoint": str(tmp_path / "a.pth")}}
+    [before] = resolve(V8, **named)
+    (tmp_path / "a.pth").write_bytes(b"3")
+    assert differences(before.identity, resolve(V8, **named)[0].identity) == ["a file that the config names"]
 
 
 @given(st.lists(st.text("aA./\\ +-\x00é", max_size=4) | st.text(max_size=90), unique=True))
