@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 
 from pedestrian_ext.errors import InputError
 
@@ -33,6 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    # The work is spread over processes, and BLAS's own threads would spin against them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from pedestrian_ext.harness.leaderboard.build import build_leaderboard
     from pedestrian_ext.harness.leaderboard.terminal import to_terminal
 

@@ -9,7 +9,7 @@ from pedestrian_ext.evaluation.boxes import Flags, Floats, Indices
 from pedestrian_ext.evaluation.curves import RECALLS, Curve, envelope
 from pedestrian_ext.evaluation.detections import Detections
 
-POINTS_AT_ONCE = 1 << 21
+POINTS_AT_ONCE = 1 << 22
 Resampled = dict[str, Floats]  # (R,) by key: a score of each resample, NaN where it has no target
 
 
@@ -32,7 +32,7 @@ class Draw:
 
     def envelope_at_recalls(self, beyond: bool = False) -> Floats:
         """The highest precision from each of ``RECALLS`` on, or only ``beyond`` it."""
-        hits = self.copies.cumsum(dtype=np.float64)
+        hits = self.copies.cumsum().astype(np.float64)
         precision = np.zeros(len(hits) + 1)
         np.divide(hits, np.maximum(hits + self.false[:-1], 1), out=precision[:-1])
         places = np.searchsorted(hits / self.targets, RECALLS, side="right" if beyond else "left")
@@ -66,18 +66,18 @@ class Tally:
     def draws(self, resamples: Resamples) -> Iterator[tuple[int, Draw]]:
         """The resamples that hold a target, each with its number."""
         counts, size = resamples.counts, resamples.counts.shape[1]
-        groups, places = resamples.groups[self.images], np.flatnonzero(self.hits)
-        # Most detections are false, and only their number in each gap between two hits matters.
-        cells = (self.hits.cumsum() * size + groups)[~self.hits]
-        gaps = np.bincount(cells, minlength=(len(places) + 1) * size).reshape(-1, size)
-        ahead = np.cumsum(gaps.T, axis=1, dtype=np.float64)
+        groups = resamples.groups.take(self.images)
+        owners = groups[self.hits]
+        # Most detections are false, and all that matters is how many of each group are ahead of each hit.
+        cells = (groups * (len(owners) + 1) + self.hits.cumsum())[~self.hits]
+        gaps = np.bincount(cells, minlength=size * (len(owners) + 1)).reshape(size, -1)
+        exact = np.float32 if len(cells) * counts.max() < 2**24 else np.float64
+        ahead = gaps.cumsum(axis=1, out=gaps).astype(exact)
         targets = counts @ np.bincount(resamples.groups[self.targets], minlength=size)
-        images, owners = counts @ np.bincount(resamples.groups, minlength=size), groups[places]
-        usable, step = np.flatnonzero(targets), max(POINTS_AT_ONCE // len(gaps), 16)
+        images = counts @ np.bincount(resamples.groups, minlength=size)
+        usable, step = np.flatnonzero(targets), max(POINTS_AT_ONCE // ahead.shape[1], 16)
         for numbers in np.split(usable, range(step, len(usable), step)):
-            for number, false in zip(
-                numbers.tolist(), counts[numbers].astype(np.float64) @ ahead, strict=True
-            ):
+            for number, false in zip(numbers.tolist(), counts[numbers].astype(exact) @ ahead, strict=True):
                 yield number, Draw(counts[number].take(owners), false, targets[number], images[number])
 
 

@@ -233,7 +233,16 @@ def _scored_entry(folder: Path) -> Entry:
             run = read(checkpoint.parent / RECORD, Run)
             if checkpoint.name in ("best.pth", "last.pth") and run.status == "finished":
                 entry.run, entry.name = run, run.name
+                entry.settings["model"] = _restated(run.settings.get("model"), entry.settings.get("model"))
     return entry
+
+
+def _restated(trained: Any, tested: Any) -> Any:
+    """A run's model with a test's changes, but without the sizes that a test reads off the weights."""
+    if not (isinstance(trained, dict) and isinstance(tested, dict)):
+        return tested
+    scoring = {"test_cfg": tested["test_cfg"]} if "test_cfg" in tested else {}
+    return {key: _restated(value, tested.get(key, value)) for key, value in trained.items()} | scoring
 
 
 def _flattened(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:

@@ -21,7 +21,7 @@ from pedestrian_ext.pages.figures import COLOURS, GREY, label, legend, styled, t
 
 KINDS = ("svg", "pdf")
 MOST_DIFFERENCES = 24
-WIDTH, PLOT_HEIGHT, LEGEND_LINE = 5.4, 2.7, 0.17  # inches
+WIDTH, PLOT_HEIGHT, LEGEND_LINE = 4.8, 2.5, 0.17  # inches
 MARKERS = "osD^vP<X>h"
 DASHES = ("-", "--", "-.")  # for print without colour
 Points = dict[Row, tuple[Floats, Floats]]
@@ -123,19 +123,29 @@ def _histories(table: Table, pick: Callable[[Epoch], float | None], scale: float
 
 def _canvas(table: Table, x_label: str, y_label: str) -> tuple[Figure, Axes]:
     """All of a table's figures have one size, with room for the legend below."""
-    below = 0.6 + LEGEND_LINE * ceil(min(len(table.rows), len(COLOURS) + 1) / 2)
+    below = 0.6 + LEGEND_LINE * ceil(min(len(table.rows), len(COLOURS) + 1) / _legend_columns(table))
     height = below + PLOT_HEIGHT + 0.1
     figure = Figure((WIDTH, height))
     axes = figure.add_axes(
-        (0.115, below / height, 0.86, PLOT_HEIGHT / height), xlabel=x_label, ylabel=y_label
+        (0.135, below / height, 0.835, PLOT_HEIGHT / height), xlabel=x_label, ylabel=y_label
     )
     return figure, axes
 
 
-def _legend(figure: Figure, handles: dict, others: int) -> None:
-    names = [label(row.name, 36) if row else f"{others} more" for row in handles]
+def _legend_columns(table: Table) -> int:
+    return max(66 // (max(7, *(len(row.name) for row in colours_of(table))) + 7), 1)
+
+
+def _legend(table: Table, figure: Figure, handles: dict, others: int) -> None:
+    names = [row.name if row else f"{others} more" for row in handles]
     legend(
-        figure, list(handles.values()), names, loc="lower center", ncols=2, borderaxespad=0, columnspacing=1.2
+        figure,
+        list(handles.values()),
+        names,
+        loc="lower center",
+        ncols=_legend_columns(table),
+        borderaxespad=0,
+        columnspacing=1.2,
     )
 
 
@@ -145,11 +155,17 @@ def _lines(table: Table, points: Points, x_label: str, y_label: str) -> tuple[Fi
     for place, (row, colour) in enumerate(colours.items()):
         if row in points:
             marker = MARKERS[place] if len(points[row][0]) < 3 else None
-            [handles[row]] = axes.plot(*points[row], color=colour, linestyle=DASHES[place % 3], marker=marker)
+            [handles[row]] = axes.plot(
+                *points[row],
+                color=colour,
+                linestyle=DASHES[place % 3],
+                marker=marker,
+                zorder=2.4 - place / 100,
+            )
     if others := [np.column_stack(xy) for row, xy in points.items() if row not in colours]:
         handles[None] = axes.add_collection(LineCollection(others, colors=GREY, linewidths=0.6, zorder=1.5))
         axes.autoscale_view()
-    _legend(figure, handles, len(others))
+    _legend(table, figure, handles, len(others))
     return figure, axes
 
 
@@ -176,26 +192,26 @@ def _trade_off(table: Table, costs: dict[Row, float], x_label: str) -> Figure:
         axes.set_xscale("log")
         _plain_ticks(axes.xaxis, [1, 2, 5])
     axes.margins(0.08)
-    _legend(figure, handles, len(others))
+    _legend(table, figure, handles, len(others))
     return figure
 
 
 def _differences(table: Table, rows: list[Row]) -> Figure:
     score = table.ranked_by
-    figure, axes = _canvas(table, f"Difference in {score}, points", "")
+    figure, axes = _canvas(table, f"Δ {score}, points", "")
     inches = figure.get_figheight()
     names, place, baseline = {}, 0, None
     for row in rows:
         if row.baseline and row.baseline is not baseline:
             baseline, place = row.baseline, place + 1
-            names[place] = f"against {label(baseline.name, 28)}", "bold"
+            names[place] = f"against {label(baseline.name, 24)}", "bold"
         difference, place = row.differences[score], place + 1
         assert difference.interval is not None
         colour = {BETTER: COLOURS[2], WORSE: COLOURS[1]}.get(difference.verdict, "#7b8494")
         axes.plot([100 * difference.interval.low, 100 * difference.interval.high], [place] * 2, color=colour)
         axes.plot(100 * difference.value, place, "o", color=colour, markersize=5)
         mark = "" if difference.interval.includes_seeds else f" {IMAGES_ONLY}"
-        names[place] = label(row.name, 34) + mark, "normal"
+        names[place] = label(row.name, 30) + mark, "normal"
     size = min(8.0, 0.8 * 72 * (inches - 0.75) / place)
     for height, (name, weight) in names.items():
         axes.text(
@@ -208,7 +224,7 @@ def _differences(table: Table, rows: list[Row]) -> Figure:
             size=size,
             weight=weight,
         )
-    left = min(0.04 + 0.0135 * max(len(name) for name, _ in names.values()), 0.46)
+    left = 0.04 + 0.0148 * max(len(name) for name, _ in names.values())
     axes.set_position((left, 0.65 / inches, 0.975 - left, 1 - 0.75 / inches))
     if any(name.endswith(IMAGES_ONLY) for name, _ in names.values()):
         figure.text(0.975, 0.05 / inches, f"{IMAGES_ONLY} Seed noise is not included.", ha="right", size=7.5)

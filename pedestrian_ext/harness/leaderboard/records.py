@@ -59,7 +59,7 @@ class Data(Struct):
 
 class Epoch(Struct, gc=False):
     epoch: Amount
-    loss: Amount | None = None
+    loss: float | None = None
     val: dict[str, float] = {}
 
 

@@ -55,7 +55,7 @@ def ranking_sheet(table: Table) -> Sheet:
             for s in table.scores
         },
         Heading("Params", "M", lowest_first=True): [_number(row.parameters, 2, 1e6) for row in rows],
-        Heading("GFLOPs", lowest_first=True): [_number(row.gflops, 1) for row in rows],
+        Heading("GFLOPs", lowest_first=True): [_number(row.gflops, 2) for row in rows],
         Heading("Latency", "ms", lowest_first=True): [_number(r.latency(table.machine), 1) for r in rows],
         Heading("Training", "time", lowest_first=True): [_duration(row.train_seconds) for row in rows],
         Heading("Seeds"): [_number(len(row.entries) if row.first.run else None, 0) for row in rows],
@@ -106,9 +106,10 @@ def difference_sheet(table: Table) -> Sheet | None:
     )
     notes = ["Where the images are frames of a few videos, an interval speaks for those scenes only."]
     if any(d.interval and not d.interval.includes_seeds for row in rows for d in row.differences.values()):
-        notes.append(
+        notes.insert(
+            0,
             f"{IMAGES_ONLY} One seed on each side, so seed noise is not included. The verdict is on these "
-            "two checkpoints, and training again could reverse it."
+            "two checkpoints, and training again could reverse it.",
         )
     return Sheet("Differences from the baseline", caption, headings, cells, notes, _warnings(table))
 
@@ -173,10 +174,12 @@ def _ranking_notes(table: Table) -> Iterable[str]:
     has_seeds = any(len(row.entries) > 1 for row in rows)
     yield "Scores are in percent" + (": the mean ± the standard deviation over seeds." if has_seeds else ".")
     if any(row.first.chose_checkpoint for row in rows):
-        yield "A score is a little optimistic where this split also chose the checkpoint."
+        yield "A score is optimistic where this split also chose the checkpoint."
     missing = sum(row.latency(table.machine) is None for row in rows if row.first.run)
     if table.machine:
         yield f"Latency is for one image in float32 on {one_line(table.machine)}."
+        if any(table.machine in e.latencies and table.machine not in e.retimed for e in table.entries):
+            yield "Unless pedext latency took it, it is from the end of training, when the machine may be busy."
     if missing:
         where = " on that machine" if table.machine else ""
         yield f"No latency was taken{where} for {counted(missing, 'row')}: run pedext latency."
