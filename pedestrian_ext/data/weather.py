@@ -1,5 +1,7 @@
 """Simulated fog and low light on uint8 images, H x W x channels. Both act on linear light, as in nature."""
 
+from statistics import NormalDist
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +16,7 @@ _CODES = np.arange(256) / 255
 _LINEAR = np.where(_CODES <= 0.04045, _CODES / 12.92, ((_CODES + 0.055) / 1.055) ** 2.4)  # sRGB's curve
 # The nearest code for each of 65,536 steps of light. The darkest codes are 20 steps apart.
 _ENCODED = np.interp(np.arange(_STEPS + 1) / _STEPS, _LINEAR, np.arange(256)).round().astype(np.uint8)
+_NORMAL = np.array([NormalDist().inv_cdf((n + 0.5) / 256) for n in range(256)])
 
 
 def add_fog(image: NDArray[np.uint8], visibility: float, airlight: float = AIRLIGHT) -> NDArray[np.uint8]:
@@ -24,10 +27,11 @@ def add_fog(image: NDArray[np.uint8], visibility: float, airlight: float = AIRLI
     """
     depth = 1 / np.linspace(1 / FARTHEST, 1 / NEAREST, len(image))
     arriving = (CONTRAST_AT_LIMIT ** (depth / visibility))[:, None]
-    tables = _encode(_STEPS * (_LINEAR * arriving + airlight * (1 - arriving)))
-    return np.stack([cv2.LUT(row, table) for row, table in zip(image, tables, strict=True)]).reshape(
-        image.shape
-    )
+    tables = _encode(_LINEAR * arriving + airlight * (1 - arriving))
+    foggy = np.empty(image.shape, np.uint8)
+    for row, table, out in zip(image.reshape(len(image), 1, -1), tables, foggy, strict=True):
+        cv2.LUT(row, table, out.reshape(1, -1))
+    return foggy
 
 
 def darken(image: NDArray[np.uint8], stops: float, rng: np.random.Generator) -> NDArray[np.uint8]:
@@ -36,16 +40,13 @@ def darken(image: NDArray[np.uint8], stops: float, rng: np.random.Generator) -> 
     The camera does not make up for the loss. Noise is drawn for each pixel, so resize the image first.
     """
     electrons = _LINEAR * WHITE * 2.0**-stops
-    spread = np.sqrt(electrons + READ_NOISE**2)
-    light = rng.standard_normal(image.shape, np.float32)
-    light *= _looked_up(image, spread * _STEPS / WHITE)
-    light += _looked_up(image, electrons * _STEPS / WHITE)
-    return _encode(light)
+    # With 256 equally likely amounts of noise, one random byte and one look-up settle a value.
+    table = _encode((electrons + _NORMAL[:, None] * np.sqrt(electrons + READ_NOISE**2)) / WHITE)
+    keys = np.frombuffer(rng.bytes(image.size), np.uint8).reshape(image.shape).astype(np.uint16)
+    keys <<= 8
+    keys |= image
+    return table.take(keys)
 
 
-def _looked_up(image: NDArray[np.uint8], table: NDArray) -> NDArray:
-    return cv2.LUT(image, table.astype(np.float32)).reshape(image.shape)
-
-
-def _encode(steps: NDArray) -> NDArray[np.uint8]:
-    return _ENCODED.take((steps + 0.5).clip(0, _STEPS).astype(np.uint16))
+def _encode(light: NDArray) -> NDArray[np.uint8]:
+    return _ENCODED.take((light * _STEPS + 0.5).clip(0, _STEPS).astype(np.uint16))
