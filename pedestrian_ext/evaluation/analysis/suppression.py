@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pedestrian_ext.data.annotations import Annotations
-from pedestrian_ext.evaluation.analysis.outcomes import Outcomes, near_people
+from pedestrian_ext.evaluation.analysis.outcomes import NOBODY, Outcomes, near_people
 from pedestrian_ext.evaluation.boxes import Flags, Indices, area, intersection
 from pedestrian_ext.evaluation.detections import Detections
 from pedestrian_ext.evaluation.matching import best_choices
@@ -18,35 +18,41 @@ class Suppressed:
 
     rows: Indices  # of the annotations
     boxes: Detections
-    by_neighbour: Flags  # The box that was kept in its place went to another person.
+    rivals: Indices  # the detection that was kept in each box's place
+    by_neighbour: Flags  # That detection went to another person.
 
 
-def on_people(annotations: Annotations, removed: Detections) -> tuple[Indices, Detections]:
-    """The people for whom NMS removed a good box, and the best one of each.
+def on_people(annotations: Annotations, candidates: Detections) -> tuple[Indices, Detections]:
+    """The people who have a good box among the candidates, and the best one of each.
 
     A box is good for the person of its class whom it overlaps most, at IoU 0.5 or more. So a repeat of
     someone's box is no credit for the person hidden behind them.
     """
-    pairs = near_people(annotations, removed, RULE)
-    pairs = best_choices(pairs[removed.labels[pairs.found] == annotations.labels[pairs.truth]])
-    pairs = pairs[np.argsort(-removed.scores[pairs.found], kind="stable")]
+    pairs = near_people(annotations, candidates, RULE)
+    pairs = best_choices(pairs[candidates.labels[pairs.found] == annotations.labels[pairs.truth]])
+    pairs = pairs[np.argsort(-candidates.scores[pairs.found], kind="stable")]
     rows, first = np.unique(pairs.truth, return_index=True)
-    return rows, removed[pairs.found[first]]
+    return rows, candidates[pairs.found[first]]
 
 
-def suppressed(outcomes: Outcomes, removed: Detections) -> Suppressed:
-    """``removed`` are the boxes that NMS removed. Those that ``on_people`` keeps of them are enough."""
-    rows, best = on_people(outcomes.annotations, removed)
+def suppressed(outcomes: Outcomes, candidates: Detections) -> Suppressed:
+    """``candidates`` are the boxes that went into NMS, or what ``on_people`` keeps of them.
+
+    A good box that came out again would have been a hit, so a missed person's was removed.
+    """
+    rows, best = on_people(outcomes.annotations, candidates)
     missed = outcomes.missed()[rows]
     rows, best, found = rows[missed], best[missed], outcomes.found
     by_image = np.argsort(found.images, kind="stable")
     starts = np.searchsorted(found.images[by_image], np.arange(len(outcomes.annotations) + 1))
-    hits, by_neighbour = outcomes.hits, np.zeros(len(rows), bool)
+    rivals = np.full(len(rows), NOBODY)
     for n, image in enumerate(best.images.tolist()):
         kept = by_image[starts[image] : starts[image + 1]]
-        kept = kept[(found.labels[kept] == best.labels[n]) & (found.scores[kept] >= best.scores[n])]
-        if len(kept):
+        # The same model on another machine gives scores that differ in their last digits.
+        if len(kept := kept[found.scores[kept] >= best.scores[n] * (1 - 1e-4)]):
             box, others = best.boxes[n : n + 1], found.boxes[kept]
             shared = intersection(box, others)
-            by_neighbour[n] = hits[kept[(shared / (area(box) + area(others) - shared)).argmax()]]
-    return Suppressed(rows, best, by_neighbour)
+            iou = shared / (area(box) + area(others) - shared)
+            # NMS works within a class, unless it is set not to.
+            rivals[n] = kept[(iou + (iou > 0) * (found.labels[kept] == best.labels[n])).argmax()]
+    return Suppressed(rows, best, rivals, np.append(outcomes.hits, False)[rivals])
