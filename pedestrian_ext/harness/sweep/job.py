@@ -72,8 +72,8 @@ class Job:
         except (InputError, OSError) as error:
             sys.exit(" ".join(str(error).split()))
         except KeyboardInterrupt:
-            print("Stopped.", file=sys.stderr)
-            sys.exit(STOPPED)
+            print("Stopped.", file=sys.stderr, flush=True)
+            _leave()  # An interrupted torch.save aborts the process when its writer is freed.
 
     def _train(self, slot: Slot) -> None:
         hold_warnings()
@@ -111,6 +111,10 @@ def _die_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
+    _leave()
+
+
+def _leave() -> None:
     for worker in multiprocessing.active_children():
         worker.kill()
     os._exit(STOPPED)

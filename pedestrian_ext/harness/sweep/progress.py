@@ -54,6 +54,7 @@ class Progress:
         self._histories: dict[Path, tuple[tuple, int, float | None]] = {}
         epochs = sum(run.cfg.epochs for run in runs)
         self.bar = tqdm(total=epochs, bar_format="{desc} |{bar}|", leave=False, disable=None)
+        self.refresh()
 
     def began(self, run: Run) -> None:
         done = self._history(run)[0]
