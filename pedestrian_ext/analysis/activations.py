@@ -26,7 +26,9 @@ MOST_MAPS = 4
 
 def choose_layer(detector: Detector, pixels: Pixels, wanted: str | None) -> str:
     """A layer that gives feature maps. By default, the last stage before the head."""
-    layers = {name: part for name, part in detector.model.named_modules() if name}
+    layers = {
+        name: part for name, part in detector.model.named_modules() if name not in ("", "data_preprocessor")
+    }
     usable = _maps(detector, pixels, layers)[0]
     if wanted is None:
         stages = [name for name in LAST_STAGES if not isinstance(layers.get(name), nn.Identity)]

@@ -16,7 +16,7 @@ from pedestrian_ext.inference.detector import Detector
 from pedestrian_ext.inference.network import Found, is_exported
 
 CHECKED_IMAGES = 5
-SCORE_TOLERANCE = 0.02  # relative; far more than another machine's arithmetic makes
+SCORE_TOLERANCE = 0.01  # relative; far more than another machine's arithmetic makes
 
 
 class Probe:
@@ -29,7 +29,8 @@ class Probe:
             raise InputError(f"The detections in {run.entry.folder} are not a checkpoint's. Add --no-model.")
         self.limits = (settings.get("model") or {}).get("test_cfg") or {}
         threshold, size = self.limits.get("score_thr", 0.001), settings.get("img_size")
-        opened = partial(Detector, path, threshold, size, device, imports=imports)
+        # Eager, as in scoring, since the results are set beside the saved detections.
+        opened = partial(Detector, path, threshold, size, device, eager=True, imports=imports)
         self.detector = opened(nms_iou=(self.limits.get("nms") or {}).get("iou_threshold"))
         self.has_nms = self.detector.card.nms_iou is not None
         self._loose = opened(nms_iou=1) if self.has_nms else self.detector
@@ -62,19 +63,21 @@ class Probe:
         return limit if (limit := self.limits.get(name, -1)) >= 0 else None
 
     def _check(self, path: Path) -> None:
-        """The model must still give the best scores that predictions.json has for a few images."""
+        """The model must still give the saved best score on most of a few images.
+
+        Not on all, since another release of a JPEG decoder moves some.
+        """
         images, firsts = np.unique(self.saved.images, return_index=True)
         chosen = np.argsort(firsts)[:CHECKED_IMAGES]
-        images, saved = images[chosen].tolist(), self.saved.scores[firsts[chosen]]
-        for image, then, found in zip(
-            images, saved, self.detect(images, map(self.read, images)), strict=True
-        ):
-            if abs((now := found.scores.max(initial=0)) - then) > SCORE_TOLERANCE * then:
-                raise InputError(
-                    f"{path} scores {now:.4f} at best on {self.annotations.path(image)}, but the run "
-                    f"had {then:.4f}. The weights or the images have changed since the run. Restore them, or "
-                    "use the saved detections alone with --no-model."
-                )
+        images, then = images[chosen].tolist(), self.saved.scores[firsts[chosen]]
+        now = np.array([found.scores.max(initial=0) for found in self.detect(images, map(self.read, images))])
+        if len(moved := np.flatnonzero(abs(now - then) > SCORE_TOLERANCE * then)) > len(images) / 2:
+            n = moved[0]
+            raise InputError(
+                f"{path} scores {now[n]:.4f} at best on {self.annotations.path(images[n])}, but the run had "
+                f"{then[n]:.4f}. The weights or the images have changed since the run. Restore them, or use "
+                "the saved detections alone with --no-model."
+            )
 
 
 def _detections(found: Found) -> Detections:
