@@ -71,8 +71,8 @@ class Tally:
         # Most detections are false, and all that matters is how many of each group are ahead of each hit.
         cells = (groups * (len(owners) + 1) + self.hits.cumsum())[~self.hits]
         gaps = np.bincount(cells, minlength=size * (len(owners) + 1)).reshape(size, -1)
-        exact = np.float32 if len(cells) * counts.max() < 2**24 else np.float64
-        ahead = gaps.cumsum(axis=1, out=gaps).astype(exact)
+        exact: type = np.float32 if len(cells) * counts.max() < 2**24 else np.float64
+        ahead: Floats = gaps.cumsum(axis=1, out=gaps).astype(exact)
         targets = counts @ np.bincount(resamples.groups[self.targets], minlength=size)
         images = counts @ np.bincount(resamples.groups, minlength=size)
         usable, step = np.flatnonzero(targets), max(POINTS_AT_ONCE // ahead.shape[1], 16)

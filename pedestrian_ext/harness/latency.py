@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from mmengine.config import Config
 from mmengine.model import BaseModel
 from mmengine.registry import init_default_scope
 from mmyolo.registry import MODELS
 
 from pedestrian_ext.engine import faults, machine, settings
 from pedestrian_ext.engine.checkpoints import load_exactly, read_checkpoint
-from pedestrian_ext.engine.configs import load_config
+from pedestrian_ext.engine.keys import REGISTRIES
 from pedestrian_ext.engine.run_folder import write_json
-from pedestrian_ext.engine.user_code import RESOLVED_CONFIG
+from pedestrian_ext.engine.user_code import RESOLVED_CONFIG, make_importable
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.harness.leaderboard.entries import Entry, Unranked, one_line, shown
 from pedestrian_ext.harness.leaderboard.records import LATENCY, Timed
@@ -53,7 +54,9 @@ def time_again(entries: Sequence[Entry], unranked: Sequence[Unranked], wanted_de
 def _model(entry: Entry) -> BaseModel:
     assert entry.checkpoint and entry.run
     weights = read_checkpoint(entry.checkpoint)["state_dict"]
-    cfg = load_config(entry.checkpoint.with_name(RESOLVED_CONFIG))
+    # Only the model matters, so the other settings are not checked, and may be those of an earlier release.
+    make_importable(path := entry.checkpoint.with_name(RESOLVED_CONFIG), REGISTRIES)
+    cfg = Config.fromfile(path)
     if entry.kind == "test":
         cfg.model = entry.settings["model"]
     settings.set_class_count(cfg.model, tuple(entry.run.dataset.classes))

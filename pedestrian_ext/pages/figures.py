@@ -10,6 +10,7 @@ import matplotlib.style
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
 COLOURS = (
@@ -20,7 +21,7 @@ GREY = "#c4c9d1"
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # so a logarithmic axis needs a plain formatter
     "font.size": 9,
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#667085",

@@ -52,20 +52,26 @@ def to_latex(sections: Sequence[Sequence[Sheet]], left_out: int) -> str:
 
 
 def _table(sheet: Sheet, caption: str, rows: list[list[Cell]]) -> str:
-    def line(cells: list[str]) -> str:
-        return " & ".join(cells) + r" \\"
+    # A verdict gets a column of its own, so that the numbers before it line up.
+    judged = [not h.is_text and any(row[n].tag for row in rows) for n, h in enumerate(sheet.headings)]
+    alignment = "".join(
+        "l" if h.is_text else "r@{ }l" if judged[n] else "r" for n, h in enumerate(sheet.headings)
+    )
+
+    def line(cells: list[Cell]) -> str:
+        return " & ".join(map(_cell, cells, judged)) + r" \\"
 
     notes = _text(" ".join(sheet.warnings + sheet.notes))
     lines = [
         r"\begin{table}[htbp]\centering\small",
         rf"\caption{{{_text(caption)}}}\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{{''.join('l' if heading.is_text else 'r' for heading in sheet.headings)}}}",
+        rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
-        line([_text(heading.title) for heading in sheet.headings]),
-        line([_text(heading.detail) for heading in sheet.headings]),
+        line([Cell(heading.title) for heading in sheet.headings]),
+        line([Cell(heading.detail) for heading in sheet.headings]),
         r"\midrule",
-        *(line([_cell(cell) for cell in row]) for row in rows),
+        *map(line, rows),
         r"\bottomrule",
         r"\end{tabular}}",
         rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {notes}}}",
@@ -74,9 +80,10 @@ def _table(sheet: Sheet, caption: str, rows: list[list[Cell]]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _cell(cell: Cell) -> str:
+def _cell(cell: Cell, tag_apart: bool) -> str:
     text = rf"\textbf{{{cell.text}}}" if cell.tone == "best" else _text(cell.text)
-    return " ".join(filter(None, [text, _text(cell.aside), cell.tag and rf"\textit{{{_text(cell.tag)}}}"]))
+    tag = cell.tag and rf"\textit{{{_text(cell.tag)}}}"
+    return " ".join(filter(None, [text, _text(cell.aside), "&" * tag_apart, tag]))
 
 
 def _text(text: str) -> str:
@@ -88,7 +95,7 @@ def _letter(letter: str) -> str:
     """ASCII, so that no package or font is needed. A letter that TeX's own fonts lack is given by number."""
     if letter in SYMBOLS or letter.isascii():
         return SYMBOLS.get(letter, letter)
-    base, *marks = unicodedata.normalize("NFD", letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
     if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in ACCENTS:
         return rf"\{ACCENTS[marks[0]]}{{{base}}}"
     return f"{{[U+{ord(letter):04X}]}}"

@@ -43,6 +43,11 @@ class Sheet:
     warnings: list[str] = field(default_factory=list)
     name_column: int = 0
 
+    @property
+    def with_asides(self) -> set[int]:
+        """The columns in which every cell leaves room for an aside, so that the numbers line up."""
+        return {column for row in self.rows for column, cell in enumerate(row) if cell.aside}
+
 
 def ranking_sheet(table: Table) -> Sheet:
     rows, example = table.rows, table.example
@@ -179,7 +184,7 @@ def _ranking_notes(table: Table) -> Iterable[str]:
     if table.machine:
         yield f"Latency is for one image in float32 on {one_line(table.machine)}."
         if any(table.machine in e.latencies and table.machine not in e.retimed for e in table.entries):
-            yield "Unless pedext latency took it, it is from the end of training, when the machine may be busy."
+            yield "Unless from pedext latency, it was taken as training ended, perhaps on a busy machine."
     if missing:
         where = " on that machine" if table.machine else ""
         yield f"No latency was taken{where} for {counted(missing, 'row')}: run pedext latency."

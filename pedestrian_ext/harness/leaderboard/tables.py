@@ -147,9 +147,9 @@ def make_tables(
             f"--baseline is '{baseline}', which names no finished run. {nearest(baseline, names)}"
         )
     tables.sort(key=lambda table: (_title(table).casefold(), -len(table.rows)))
-    for same in grouped(tables, _title):
-        for number, table in enumerate(same, start=1):
-            table.title = _title(table) + (f" ({number} of {len(same)})" if len(same) > 1 else "")
+    for alike in grouped(tables, _title):
+        for number, table in enumerate(alike, start=1):
+            table.title = _title(table) + (f" ({number} of {len(alike)})" if len(alike) > 1 else "")
     return tables, list(unranked.values())
 
 
