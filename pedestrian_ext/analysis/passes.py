@@ -115,6 +115,6 @@ def _scores(outcomes: Outcomes, threshold: float) -> dict[str, float]:
 
 
 def _joined(images: Sequence[int], results: Iterable[Detections]) -> Detections:
-    parts = [(np.empty(0, np.int64), np.empty((0, 4)), np.empty(0), np.empty(0, np.int64))]
+    parts: list[tuple] = [(np.empty(0, np.int64), np.empty((0, 4)), np.empty(0), np.empty(0, np.int64))]
     parts += [(np.full(len(r), n), r.boxes, r.scores, r.labels) for n, r in zip(images, results, strict=True)]
     return Detections(*map(np.concatenate, zip(*parts, strict=True)))

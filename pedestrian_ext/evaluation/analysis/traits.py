@@ -34,6 +34,7 @@ def label_traits(annotations: Annotations) -> dict[str, Trait]:
     people, owners = ~annotations.ignored, annotations.owners
     heights = (annotations.boxes[:, 3] - annotations.boxes[:, 1]).round(6)
     crowds = np.bincount(owners[people], minlength=len(annotations))[owners].astype(float)
+    hidden: Floats
     if np.isfinite(annotations.visibility[people]).any():
         hidden, measure = 1 - annotations.visibility, "percent hidden, from the labels' visibility"
     else:
