@@ -4,6 +4,8 @@ import argparse
 import json
 from pathlib import Path
 
+from pedestrian_ext.cli.model_options import add_import_option
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("first", metavar="RUN", help="the folder of a finished run, or of a test")
@@ -27,14 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device", metavar="NAME", help="cpu, cuda or cuda:N (default: cuda where there is one)"
     )
-    parser.add_argument(
-        "--import",
-        dest="imports",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="a module of your own that the model needs",
-    )
+    add_import_option(parser)
     parser.add_argument(
         "--no-model", action="store_true", help="use the saved detections alone: no NMS, weather or heat maps"
     )
