@@ -1,6 +1,7 @@
 """Finds the scored runs under some folders, and says why each other run cannot be ranked."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -95,10 +96,10 @@ class Entry:
 
     @property
     def network(self) -> str:
-        """Equal for runs that take the same time to answer."""
-        return digest(
-            self.settings.get("model"), self.settings.get("img_size"), self.run and self.run.modules
-        )
+        """Equal for runs that take the same time to answer. Losses and assigners play no part in that."""
+        model = _flattened(self.settings.get("model"))
+        used = [(key, value) for key, value in model if not re.search(r"\b(loss_|train_cfg)", key)]
+        return digest(used, self.settings.get("img_size"), self.run and self.run.modules)
 
     @property
     def latencies(self) -> dict[str, float]:

@@ -176,6 +176,17 @@ def test_latencies_of_one_machine_alone_share_the_column(tmp_path, runs, data):
     assert latencies() == ("here", [2, 5, 2])
 
 
+def test_a_loss_does_not_make_another_network(runs, data):
+    for name, head in (
+        ("a", {"loss_bbox": {"type": "A"}}),
+        ("b", {"loss_bbox": {"type": "B"}}),
+        ("c", {"width": 2}),
+    ):
+        add_run(runs / name, data, name, model={"bbox_head": head})
+    a, b, c = (entry.network for entry in entries.find_entries([runs])[0])
+    assert a == b != c
+
+
 def test_damaged_and_unfinished_runs_are_listed(tmp_path, runs, data):
     good = add_run(runs / "good", data, "good")
     text = json.dumps(good)
