@@ -101,14 +101,17 @@ def sides(folder: Path, size: int, threshold: float) -> dict[str, list[Side]]:
         results = model.predict(source, conf=threshold, max_det=1000, stream=True, verbose=False, **options)
         return [(r.boxes.xyxy.numpy(), r.boxes.conf.numpy(), r.boxes.cls.numpy()) for r in results]
 
-    def with_every_core(model: YOLO) -> YOLO:
-        model.add_callback("on_predict_start", lambda _: torch.set_num_threads(core_count()))
+    def loaded(file: str, threads: int) -> YOLO:
+        model = YOLO(folder / file, "detect")
+        model.add_callback("on_predict_start", lambda _: torch.set_num_threads(threads))
+        model.add_callback("on_predict_end", lambda _: torch.set_num_threads(core_count()))
         return model
 
     found: dict[str, list[Side]] = {}
     for name, (file, exported) in PEERS.items():
         ways = [{"imgsz": rectangle(size)}] if exported else [{"imgsz": size, "batch": n} for n in (1, 8)]
-        found[name] = [partial(theirs, with_every_core(YOLO(folder / file, "detect")), way) for way in ways]
+        # An export's runtime takes every core, and more threads for PyTorch would only get in its way.
+        found[name] = [partial(theirs, loaded(file, 1 if exported else core_count()), way) for way in ways]
     for name, (file, options) in OURS.items():
         found[name] = [partial(ours, Detector(folder / file, threshold, device="cpu", **options))]
     return found
@@ -185,6 +188,7 @@ def main() -> None:
         work.mkdir(parents=True, exist_ok=True)
         quiet = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
         os.environ.update(quiet, YOLO_CONFIG_DIR=scratch, PEDEXT_CACHE=str(Path(scratch, "cache")))
+        os.environ["OMP_NUM_THREADS"] = str(core_count())  # Importing the peer would set it to 1.
         library("onnxruntime")  # so that the peer's imports send no telemetry either
         for size in args.sizes:
             for name in args.parts:

@@ -66,6 +66,7 @@ def quantised(model: Any, images: Images, card: Card) -> Any:
     """An ONNX or OpenVINO model whose convolutions run in 8 bits."""
     nncf = library("nncf")
     nncf.set_log_level(logging.ERROR)
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF has it look for CUDA.
 
     def as_input(path: Path) -> dict[str, np.ndarray]:
         return {INPUT: graph_input([prepare(path, card.img_size, card.size).pixels])}

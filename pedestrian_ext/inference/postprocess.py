@@ -26,9 +26,10 @@ def suppress(found: Found, iou: float, class_agnostic: bool = False) -> Found:
     xywh = found.boxes.astype(np.float64)
     xywh[:, 2:] -= xywh[:, :2]
     groups = np.zeros_like(found.labels) if class_agnostic else found.labels
-    kept = np.zeros(len(xywh), bool)
-    for group in set(groups.tolist()):
-        rows = np.flatnonzero(groups == group)
+    empty = (xywh[:, 2:] <= 0).any(axis=1)  # They overlap nothing, though OpenCV takes them for equal.
+    kept = empty.copy()
+    for group in set(groups[~empty].tolist()):
+        rows = np.flatnonzero((groups == group) & ~empty)
         # The rows are in order already. OpenCV would drop a score of exactly 0.
         ranks = list(range(len(rows), 0, -1))
         kept[rows[cv2.dnn.NMSBoxes(xywh[rows].tolist(), ranks, 0, iou)]] = True

@@ -19,6 +19,8 @@ from pedestrian_ext.inference.sources import DRAWINGS, files_in, is_video
 from pedestrian_ext.inference.threads import ahead, core_count
 from pedestrian_ext.inference.video import Frame, Video, video_writer
 
+CROWD = 100  # With more boxes than this, captions would hide the people.
+
 
 def list_source(source: Path) -> tuple[Path, list[Path]]:
     """The folder that names are relative to, and the files. A lone file must be readable."""
@@ -140,7 +142,7 @@ class _Job:
         classes = self.detector.classes
         names = [f"{name} " if len(classes) > 1 else "" for name in classes]
         captions = [f"{names[c]}{s:.2f}" for c, s in zip(found.labels, found.scores, strict=True)]
-        drawing = draw_boxes(image, found.boxes, captions, found.labels)
+        drawing = draw_boxes(image, found.boxes, None if len(captions) > CROWD else captions, found.labels)
         totals = zip(classes, np.bincount(found.labels, minlength=len(classes)), strict=True)
         write_banner(drawing, ", ".join(f"{name}: {n}" for name, n in totals if n or len(classes) == 1))
         return drawing

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pedestrian_ext.inference.network import Found
 
@@ -39,7 +40,7 @@ def merge(views: Sequence[Window], results: Sequence[Found]) -> Found:
     """One result from those of all the ``windows``.
 
     A box cut by a tile's edge is dropped. Of the boxes that different tiles give one person, the best is
-    kept. Two boxes of one tile are never merged, so a crowd is not thinned more than without tiles.
+    kept. Two boxes of one tile are never merged, so people who stand close stay apart.
     """
     parts = [_uncut(view, found, views[-1]) for view, found in zip(views, results, strict=True)]
     found = Found(*map(np.concatenate, zip(*parts, strict=True)))
@@ -60,11 +61,18 @@ def merge(views: Sequence[Window], results: Sequence[Found]) -> Found:
         iou = shared / (areas[near] + areas[row] - shared)
         same = near[np.argsort(-iou, kind="stable")[: np.count_nonzero(iou > SAME_PERSON)]]
         kept[same[np.unique(sources[same], return_index=True)[1]]] = False  # each tile's closest
+        # The others may be neighbours. The kept box's tile has its own boxes for those that it holds whole.
+        kept[same[~_is_cut(found.boxes[same], views[sources[row]], views[-1])]] = False
     return found.take(kept)
 
 
 def _uncut(view: Window, found: Found, whole: Window) -> Found:
     boxes = found.boxes + np.array([view.left, view.top] * 2, np.float32)
+    return found._replace(boxes=boxes).take(~_is_cut(boxes, view, whole))
+
+
+def _is_cut(boxes: NDArray, view: Window, whole: Window) -> NDArray[np.bool_]:
+    """Whether each box reaches an edge of the tile that is not an edge of the image."""
     margin = EDGE * max(view.right - view.left, view.bottom - view.top)
-    cut = (np.abs(boxes - view) < margin) & (np.array(view) != whole)
-    return found._replace(boxes=boxes).take(~cut.any(axis=1))
+    room = (boxes - view) * (1, 1, -1, -1)
+    return ((room < margin) & np.not_equal(view, whole)).any(axis=1)
