@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from mmcv.cnn import ConvModule
 from torch import Tensor, nn
 
@@ -20,6 +21,18 @@ class FusedConvModule(ConvModule):
         return normalised(self.conv(x), self.norm, self.activate if self.with_activation else nn.Identity())
 
 
+class SubsamplingConv2d(nn.Conv2d):
+    """A strided 1x1 convolution. In our layout and with few input channels, oneDNN's backward pass of one
+    writes past its buffer."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not torch.is_grad_enabled():
+            return super().forward(x)
+        return F.conv2d(
+            x[..., :: self.stride[0], :: self.stride[1]], self.weight, self.bias, groups=self.groups
+        )
+
+
 def is_known(module: nn.Module) -> bool:
     return type(module).__module__.partition(".")[0] in KNOWN_TO_WORK
 
@@ -29,6 +42,12 @@ def use_channels_last(model: nn.Module) -> None:
     since ``Tensor.view`` often fails on ours. It can opt in with the attribute ``channels_last = True``."""
     if type(model) is ConvModule and model.order == ("conv", "norm", "act") and model.with_norm:
         model.__class__ = FusedConvModule
+    if (
+        type(model) is nn.Conv2d
+        and (model.kernel_size, model.padding) == ((1, 1), (0, 0))
+        and max(model.stride) > 1
+    ):
+        model.__class__ = SubsamplingConv2d
     for parameter in model.parameters(recurse=False):
         if parameter.dim() == 4:
             parameter.data = parameter.data.to(memory_format=torch.channels_last)

@@ -1,3 +1,4 @@
+import copy
 import itertools
 
 import pytest
@@ -16,6 +17,7 @@ from pedestrian_ext.models.layers import deform
 from pedestrian_ext.models.layers.conv import Conv
 from pedestrian_ext.models.layers.dyhead import DyHeadBlock
 from pedestrian_ext.models.layers.routing import doubled, joined
+from pedestrian_ext.models.layout import use_channels_last
 
 
 @pytest.fixture(autouse=True)
@@ -269,3 +271,16 @@ def test_assa_in_bfloat16_stays_close_to_float32():
     with torch.autocast("cpu", torch.bfloat16):
         mixed = module(x)
     assert (mixed - module(x)).norm() < 0.02 * module(x).norm()
+
+
+@pytest.mark.parametrize("channels", [3, 8, 16])
+def test_a_strided_pointwise_convolution_trains_in_channels_last(channels):
+    """PyTorch's own would crash the process."""
+    torch.manual_seed(0)
+    plain, x = torch.nn.Conv2d(channels, 16, 1, stride=2), torch.randn(8, channels, 159, 160)
+    converted = copy.deepcopy(plain)
+    use_channels_last(converted)
+    found = converted(x.contiguous(memory_format=torch.channels_last)), plain(x)
+    assert_close(*found)
+    sum(out.square().mean() for out in found).backward()
+    assert_close(converted.weight.grad, plain.weight.grad)

@@ -28,7 +28,7 @@ SETTINGS = {
     "yolov7-tiny.py": {"epochs": 24, "optim_wrapper.optimizer.lr": 0.04},
     "yolov8n.py": {"epochs": 8},
     "yolo11n.py": {"epochs": 8},
-    "rtmdet-tiny.py": {"epochs": 14},
+    "rtmdet-tiny.py": {"epochs": 6},
 }
 ENOUGH = {"detr.py": 0.5, "rt-detr-l.py": 0.5}
 

@@ -62,9 +62,8 @@ class ASSA(nn.Module):
                 bias = bias.masked_fill(real == 0, -torch.inf)
             scores = (q * q.shape[-1] ** -0.5) @ k.mT + bias.to(q.dtype)
             sparse, dense = self.blend()
-            # The shares weigh the two results, which are a third the size of the two sets of weights.
             positive = scores.relu()
-            attended = sparse * ((positive * positive) @ v) + dense * (scores.softmax(-1) @ v)
+            attended = torch.addcmul(dense * scores.softmax(-1), sparse * positive, positive) @ v
 
         rows, columns = -(-height // side), -(-width // side)
         attended = attended.view(batch, rows, columns, self.heads, side, side, -1).permute(

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 import torch
 from mmdet.models.detectors import SingleStageDetector
 from mmdet.structures import DetDataSample
-from mmengine.config import ConfigDict
 from mmengine.dist import get_world_size
 from mmyolo.models.dense_heads import RTMDetHead, YOLOv6Head
 from mmyolo.registry import MODELS
-from torch import Tensor
+from torch import Tensor, nn
 
-from pedestrian_ext.compat.plain import nested_dicts
+from pedestrian_ext.compat.plain import with_a_class
 from pedestrian_ext.models.heads.detections import TestConfig, detections, in_original_pixels
 from pedestrian_ext.models.heads.grid import Grid
 from pedestrian_ext.precision import full_precision, widened
@@ -41,13 +40,20 @@ class MMYOLODetector(SingleStageDetector):
         bgr_std: Sequence[float] | None = None,
         init_cfg: dict | None = None,
     ) -> None:
-        head, train = _with_a_class(ConfigDict(bbox_head)), train_cfg and _with_a_class(ConfigDict(train_cfg))
+        head, train = with_a_class(bbox_head), train_cfg and with_a_class(train_cfg)
         with contextlib.redirect_stdout(io.StringIO()):  # YOLOv5's head prints a remark on a single class.
             super().__init__(backbone, neck, head, train, None, {"type": "BatchPreprocessor"}, init_cfg)
         self.test_cfg = TestConfig(**(test_cfg or {}))
         for name, values in ("mean", bgr_mean), ("std", bgr_std):
             scaled = None if values is None else torch.tensor(values).view(3, 1, 1) / 255
             self.register_buffer(name, scaled, persistent=False)
+
+    def init_weights(self) -> None:
+        super().init_weights()
+        # RTMDet weighs a box's loss by its IoU. From MMYOLO's empty boxes, a small dataset may never start.
+        if isinstance(self.bbox_head, RTMDetHead) and not self.init_cfg:
+            for conv in self.bbox_head.head_module.rtm_reg:
+                nn.init.ones_(conv.bias)
 
     def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
         if self.mean is not None and self.std is not None:
@@ -121,11 +127,3 @@ class MMYOLODetector(SingleStageDetector):
 
 def _logit_of_product(a: Tensor, b: Tensor) -> Tensor:
     return -torch.stack([-a, -b, -a - b]).logsumexp(0)
-
-
-def _with_a_class(cfg: ConfigDict) -> ConfigDict:
-    """One class stands in wherever no dataset has given the count."""
-    for _, part in nested_dicts(cfg, ""):
-        if part.get("num_classes", 1) is None:
-            part["num_classes"] = 1
-    return cfg
