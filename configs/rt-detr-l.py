@@ -10,7 +10,7 @@ model = dict(
     test_cfg=dict(score_thr=0.001, max_per_img=1000),
 )
 optim_wrapper = dict(
-    optimizer=dict(_delete_=True, type="AdamW", lr=0.0001, weight_decay=0.0001, fused=True),
+    optimizer=dict(_delete_=True, type="AdamW", lr=0.0001, weight_decay=0.0001),
     clip_grad=dict(max_norm=1.6),  # the paper's 0.1, for a loss that is summed over 16 images
     nominal_batch_size=16,
 )

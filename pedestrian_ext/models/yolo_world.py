@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.models.detector import PedestrianYOLO
 from pedestrian_ext.models.heads.branches import V8HeadModule
-from pedestrian_ext.models.layers.conv import Conv, batch_norm
+from pedestrian_ext.models.layers.conv import Conv, batch_norm, restyle
 from pedestrian_ext.models.necks.pan import YOLOv8Neck
 from pedestrian_ext.precision import full_precision, widened
 
@@ -90,7 +90,7 @@ class TextSimilarity(nn.Module):
     def __init__(self, channels: int, text: Text) -> None:
         super().__init__()
         self.text = text
-        self.embed = nn.Conv2d(channels, TEXT_WIDTH, 1)
+        self.embed: Any = nn.Conv2d(channels, TEXT_WIDTH, 1)
         self.bn: Any = batch_norm(TEXT_WIDTH)
         self.log_scale = nn.Parameter(torch.tensor(-1.0))
         self.logit_bias = nn.Parameter(torch.tensor([-10.0]))
@@ -136,6 +136,7 @@ class YOLOWorldNeck(YOLOv8Neck):
             width, joined = block.main_conv.conv.out_channels // 2, block.final_conv.conv
             block.blocks.append(TextGate(width, text))
             block.final_conv = Conv(joined.in_channels + width, joined.out_channels, 1)
+        restyle(self, kwargs.get("norm_cfg"), kwargs.get("act_cfg"))
 
 
 @MODELS.register_module()

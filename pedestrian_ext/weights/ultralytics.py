@@ -59,8 +59,9 @@ def converted(opened: Any) -> dict[str, Any]:
     if len(names) == count:
         classes = [names[index] for index in sorted(names)] if isinstance(names, Mapping) else names
         meta["dataset_meta"] = {"classes": tuple(map(str, classes))}
-    if isinstance(opened, Mapping) and isinstance(size := (opened.get("train_args") or {}).get("imgsz"), int):
-        meta["img_size"] = size
+    arguments = opened.get("train_args") if isinstance(opened, Mapping) else None
+    if isinstance(arguments, Mapping) and isinstance(arguments.get("imgsz"), int):
+        meta["img_size"] = arguments["imgsz"]
     return {"state_dict": weights, "meta": meta}
 
 
@@ -127,6 +128,6 @@ def _keep_outputs_under_our_eps(
     for prefix, attributes in _modules(network):
         if "running_var" in attributes.get("_buffers", {}) and (found := LAYER.fullmatch(prefix[:-1])):
             name = renamed(found[1], family.table)
-            variance, eps = weights[f"{name}.running_var"], reference.get_submodule(name).eps
-            ratio = (variance + eps) / (variance + attributes["eps"])
+            variance, ours = weights[f"{name}.running_var"], vars(reference.get_submodule(name))
+            ratio = (variance + ours["eps"]) / (variance + attributes["eps"])
             weights[f"{name}.weight"] = weights[f"{name}.weight"] * ratio.sqrt()

@@ -1,5 +1,7 @@
 """The re-parameterised convolution of YOLOv9 and RT-DETR (Ding et al., 2021), with no identity branch."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -28,6 +30,6 @@ class RepConv(nn.Module):
 
 
 def _folded(unit: Conv) -> tuple[Tensor, Tensor]:
-    bn = unit.bn
+    bn: Any = unit.bn
     scale = bn.weight * torch.rsqrt(bn.running_var + bn.eps)
     return unit.conv.weight * scale.view(-1, 1, 1, 1), bn.bias - bn.running_mean * scale

@@ -14,10 +14,10 @@ from pedestrian_ext.models.layers.rep import RepConv
 WIDTH, HEADS, FEED_FORWARD = 256, 8, 1024
 
 
-def sine_positions(height: int, width: int, device: torch.device) -> Tensor:
+def sine_positions(size: Sequence[int], device: torch.device) -> Tensor:
     """(pixels, WIDTH), row by row: the sines and cosines of y, then those of x."""
     rates = 10000 ** -(torch.arange(WIDTH // 4, device=device) / (WIDTH // 4))
-    places = torch.cartesian_prod(torch.arange(height, device=device), torch.arange(width, device=device))
+    places = torch.cartesian_prod(*(torch.arange(side, device=device) for side in size))
     angles = places[..., None] * rates
     return torch.cat([angles.sin(), angles.cos()], 2).flatten(1)
 
@@ -56,7 +56,7 @@ class HybridEncoder(nn.Module):
     def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         *finer, x = (project(level) for project, level in zip(self.project, inputs, strict=True))
         tokens, size = x.flatten(2).mT, x.shape[2:]
-        positions = sine_positions(*size, x.device).to(x.dtype)
+        positions = sine_positions(size, x.device).to(x.dtype)
         x = self.attention(tokens, positions, None).contiguous().unflatten(1, size).permute(0, 3, 1, 2)
         laterals = []
         for lateral, fuse in zip(self.lateral_layers, self.top_down_layers, strict=True):
