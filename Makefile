@@ -9,14 +9,14 @@ SOURCES := $(shell find pedestrian_ext configs projects tools -name __pycache__ 
 override DATA := $(value DATA)
 export DATA
 
-.PHONY: install demo test lint benchmark
+.PHONY: install demo test lint benchmark gpu
 
 install: $(VENV)/installed
 
 demo: install
 	@$(BIN)/pedext demo $${DATA:+"$$DATA"}
 
-test: install
+test: install $(PEER)
 	$(BIN)/python -m pytest
 
 lint: install
@@ -26,6 +26,13 @@ lint: install
 
 benchmark: install $(PEER)
 	$(BIN)/python benchmarks/training.py --peer $(PEER) $${DATA:+"$$DATA"}
+
+# The CUDA tests, then the papers' batch sizes and a large one beside Ultralytics.
+gpu: install $(PEER)
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'PyTorch finds no GPU.')"
+	$(BIN)/python -m pytest tests/engine/test_cuda.py
+	$(BIN)/python benchmarks/training.py --peer $(PEER) --sizes 640 --batches 8 16 64 --images 640 \
+		--out gpu-benchmark.md $${DATA:+"$$DATA"}
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)

@@ -1,19 +1,18 @@
-"""Times whole training epochs, loading included, beside Ultralytics at its defaults.
+"""Times whole training epochs, loading included, beside other trainers.
 
     make benchmark DATA=folder
-    python benchmarks/training.py [DATA] --peer FOLDER [--models yolo11n] [--sizes 320] [--epochs 2]
+    python benchmarks/training.py [DATA] [--models yolo11n] [--against ultralytics mmyolo] [--sizes 320]
 
-FOLDER holds Ultralytics, installed apart. Without DATA, the images are generated. Each side runs in a process
-of its own, with the same threads, batch, optimiser and images, through the first epochs of a 100-epoch
-schedule, so mosaic is on. Validation and checkpoints are not timed. The first epoch is a warm-up: it is shown
-apart, and ours includes decoding the images. Peak memory needs Linux or macOS.
+Without DATA, the images are generated. Each trainer has a process of its own, with the same threads, batch
+and images. They take turns epoch by epoch. The schedule is long, so mosaic is on. Validation and checkpoints
+are not timed. The first epoch is shown apart: it includes the start, any compiling, and our decoding of the
+images. Peak memory is the GPU's if there is one, else the main process's. This needs Linux or macOS.
 """
 
 import argparse
+import itertools
 import json
 import os
-import resource
-import shutil
 import statistics
 import subprocess
 import sys
@@ -21,126 +20,120 @@ import tempfile
 import time
 from pathlib import Path
 
-BATCH, SCHEDULE = 16, 100
+import torch
+from copies import write_copies
+
+from pedestrian_ext.data.generated import write_dataset
+from pedestrian_ext.precision import fastest_precision
+
+SCHEDULE = 100
+MMYOLO = ("yolov5n", "yolov6n", "yolov7-tiny", "yolov8n", "rtmdet-tiny")
+ULTRALYTICS = ("yolo11n", "yolov8n", "yolov9t", "rt-detr-l", "fa-yolo")
+PEERS = {
+    "ultralytics": ULTRALYTICS,
+    "ultralytics-best": ULTRALYTICS,
+    "mmyolo": MMYOLO,
+    "literal": ("yolo-rad",),
+}
+MODELS = (
+    *MMYOLO,
+    "yolov9t",
+    "yolo11n",
+    "yolo-world-n",
+    "rt-detr-l",
+    "ssd512",
+    "detr",
+    "faster-rcnn",
+    "mask-rcnn",
+)
+COLUMNS = (
+    *("Model", "Size", "Batch", "Peer", "Images per second", "Ratio", "Start and first epoch, s"),
+    *("Peak memory, GB", "Our wait for data", "Our GFLOP/s"),
+)
 
 
-class Enough(Exception):
-    """Ends a long schedule after the timed epochs."""
-
-
-class Stopwatch:
-    def __init__(self, epochs: int) -> None:
-        self.epochs, self.seconds, self.started = epochs, [], time.perf_counter()
-
-    def start(self, *_: object) -> None:
-        if self.seconds:  # The first epoch's time includes setting up.
-            self.started = time.perf_counter()
-
-    def stop(self, *_: object) -> None:
-        self.seconds.append(time.perf_counter() - self.started)
-        if len(self.seconds) > self.epochs:
-            raise Enough
-
-
-def train_ours(job: dict, watch: Stopwatch) -> None:
-    from mmengine.hooks import Hook
-
-    from pedestrian_ext.engine import PedestrianRunner
-    from pedestrian_ext.engine.configs import load_config
-
-    settings = {"img_size": job["size"], "batch_size": BATCH, "epochs": SCHEDULE, "val_interval": SCHEDULE}
-    places = {"data_root": job["data"], "work_dir": job["out"]}
-    runner = PedestrianRunner(load_config(f"{job['model']}.py", settings | places))
-    hook = Hook()
-    hook.before_train_epoch, hook.after_train_epoch = watch.start, watch.stop
-    runner.register_hook(hook)
-    runner.train()
-
-
-def train_peer(job: dict, watch: Stopwatch) -> None:
-    import torch
-
-    threads = torch.get_num_threads()
-    sys.path.append(job["peer"])
-    from ultralytics import YOLO
-
-    model = YOLO(f"{job['model']}.yaml")
-    model.add_callback("on_train_start", lambda _: torch.set_num_threads(threads))  # It leaves a core unused.
-    model.add_callback("on_train_epoch_start", watch.start)
-    model.add_callback("on_train_epoch_end", watch.stop)
-    same = {"imgsz": job["size"], "batch": BATCH, "epochs": SCHEDULE, "optimizer": "SGD"}
-    model.train(data=job["yaml"], project=job["out"], val=False, save=False, plots=False, **same)
-
-
-def work(job: dict) -> None:
-    watch = Stopwatch(job["epochs"])
-    try:
-        (train_ours if job["side"] == "ours" else train_peer)(job, watch)
-    except Enough:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        Path(job["result"]).write_text(json.dumps({"seconds": watch.seconds, "peak": peak}))
-
-
-def write_for_peer(data: str, folder: Path) -> int:
-    """Copies a dataset into Ultralytics' layout, which has no ignore regions. Returns the training images."""
-    from pedestrian_ext.data import open_dataset
-
-    dataset = open_dataset(data).for_training()
-    for name in "train", "val":
-        split = dataset.split(name)
-        for kind in "images", "labels":
-            (folder / kind / name).mkdir(parents=True)
-        for image in range(len(split)):
-            shutil.copyfile(
-                split.path(image), folder / "images" / name / f"{image}{split.path(image).suffix}"
+class Trainer:
+    def __init__(self, side: str, job: dict, scratch: Path) -> None:
+        folder = Path(tempfile.mkdtemp(dir=scratch))
+        ours, theirs = os.pipe()
+        job = job | {
+            "side": side,
+            "module": side.partition("-")[0],
+            "out": str(folder / "run"),
+            "pipe": theirs,
+        }
+        env = {"PEDEXT_CACHE": str(folder), "YOLO_CONFIG_DIR": str(scratch), "YOLO_OFFLINE": "true"}
+        self.log, self.reports, self.epochs = folder / "log", os.fdopen(ours), []
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "trainers", json.dumps(job)],
+                cwd=Path(__file__).parent,
+                env=os.environ | env,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                pass_fds=[theirs],
+                start_new_session=True,
             )
-            rows = split.rows(image)
-            targets = ~split.ignored[rows]
-            corners = (split.boxes[rows][targets].reshape(-1, 2, 2) / split.sizes[image]).clip(0, 1)
-            lines = [
-                " ".join(map(str, [label, *(near + far) / 2, *(far - near)]))
-                for label, (near, far) in zip(split.labels[rows][targets], corners, strict=True)
-            ]
-            (folder / "labels" / name / f"{image}.txt").write_text("\n".join(lines))
-    layout = {"path": str(folder), "train": "images/train", "val": "images/val", "names": dataset.classes}
-    (folder / "data.yaml").write_text(json.dumps(layout))
-    return len(dataset.split("train"))
+        os.close(theirs)
+        self._await_epoch()
+
+    def run_epoch(self) -> None:
+        time.sleep(1)  # The trainer before may still be writing its checkpoint.
+        os.write(self.process.stdin.fileno(), b"\n")
+        self._await_epoch()
+
+    def _await_epoch(self) -> None:
+        if not (line := self.reports.readline()):
+            sys.exit(self.log.read_text())
+        self.epochs.append(json.loads(line))
+
+    def median(self, key: str) -> float:
+        return statistics.median(epoch[key] for epoch in self.epochs[1:])
 
 
-def measure(job: dict, scratch: Path) -> dict:
-    out = Path(tempfile.mkdtemp(dir=scratch))
-    job = job | {"out": str(out / "run"), "result": str(out / "result.json")}
-    env = {"PEDEXT_CACHE": str(out / "cache"), "YOLO_CONFIG_DIR": str(scratch), "YOLO_OFFLINE": "true"}
-    command = [sys.executable, __file__, "--job", json.dumps(job)]
-    done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(done.stdout + done.stderr)
-    return json.loads((out / "result.json").read_text())
+def describe_machine(precision: str | None) -> str:
+    """With the throughput of a convolution wide enough to do nothing but multiply, forward and backward."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    precision = precision or fastest_precision(device)
+    dtype = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
+    conv = torch.nn.Conv2d(256, 256, 3, padding=1, bias=False).to(
+        device, dtype, memory_format=torch.channels_last
+    )
+    x = torch.randn(256 if device == "cuda" else 8, 256, 40, 40).to(
+        device, dtype, memory_format=torch.channels_last
+    )
+    x.requires_grad_()
+    seconds = []
+    for _ in range(8):
+        started = time.perf_counter()
+        torch.autograd.grad(conv(x), (x, conv.weight), x)[1].sum().item()
+        seconds.append(time.perf_counter() - started)
+    name = torch.cuda.get_device_name() if device == "cuda" else f"{torch.get_num_threads()} CPU threads"
+    rate = 3 * 2 * 9 * 256 * x.numel() / min(seconds) / 1e9
+    return f"{name}, {precision}: a wide convolution reaches {rate:.0f} GFLOP/s."
 
 
-def compare(args: argparse.Namespace, scratch: Path) -> None:
-    from pedestrian_ext.data.generated import write_dataset
-
-    data = args.data or str(write_dataset(scratch / "generated", 320, 16, (1280, 720), args.people))
-    images = write_for_peer(data, scratch / "peer")
-    job = {"data": data, "yaml": str(scratch / "peer/data.yaml"), "peer": args.peer, "epochs": args.epochs}
-    print(f"{images} images, batch {BATCH}. Each cell gives ours, then Ultralytics.\n")
-    print("| Model | Size | Images per second | Ratio | Start and first epoch, s | Peak memory, GB |")
-    print("|---|---|---|---|---|---|")
-    for model in args.models:
-        for size in args.sizes:
-            sides = [
-                measure(job | {"side": side, "model": model, "size": size}, scratch)
-                for side in ("ours", "peer")
-            ]
-            rates = [images / statistics.median(side["seconds"][1:]) for side in sides]
-            cells = [
-                " / ".join(f"{rate:.1f}" for rate in rates),
-                f"{rates[0] / rates[1]:.2f}x",
-                " / ".join(f"{side['seconds'][0]:.0f}" for side in sides),
-                " / ".join(f"{side['peak'] / 1e9:.1f}" for side in sides),
-            ]
-            print(f"| {model} | {size} | {' | '.join(cells)} |", flush=True)
+def rows(job: dict, peers: list[str], epochs: int, scratch: Path) -> list[list[str]]:
+    trainers = {side: Trainer(side, job, scratch) for side in ("ours", *peers)}
+    for trainer in [*trainers.values()] * epochs:
+        trainer.run_epoch()
+    for trainer in trainers.values():
+        trainer.process.communicate()
+    ours, table = trainers["ours"], []
+    for peer in peers or [None]:
+        sides = [ours, trainers[peer]] if peer else [ours]
+        rates = [job["images"] / side.median("seconds") for side in sides]
+        cells = [
+            " / ".join(f"{rate:.1f}" for rate in rates),
+            f"{rates[0] / rates[1]:.2f}x" if peer else "",
+            " / ".join(f"{side.epochs[0]['seconds']:.0f}" for side in sides),
+            " / ".join(f"{side.epochs[-1]['peak'] / 1e9:.2f}" for side in sides),
+            f"{ours.median('waited') / ours.median('seconds'):.0%}",
+            f"{3 * ours.median('gflops') * rates[0]:.0f}",  # The backward pass costs two forward ones.
+        ]
+        table.append([job["model"], str(job["size"]), str(job["batch"]), peer or "", *cells])
+    return table
 
 
 def main() -> None:
@@ -148,17 +141,44 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("data", nargs="?", metavar="DATA")
-    parser.add_argument("--peer", default=".venv/peer", metavar="FOLDER")
-    parser.add_argument("--models", nargs="+", default=["yolo11n", "yolov8n"])
+    parser.add_argument(
+        "--peer", default=".venv/peer", metavar="FOLDER", help="where Ultralytics is installed"
+    )
+    parser.add_argument("--models", nargs="+", default=["yolo11n", "yolov8n"], help="configs, or 'baselines'")
+    parser.add_argument(
+        "--against", nargs="*", choices=PEERS, default=["ultralytics"], help="where it has the model"
+    )
     parser.add_argument("--sizes", nargs="+", type=int, default=[320, 640])
-    parser.add_argument("--epochs", type=int, default=1, help="timed epochs, after the first")
+    parser.add_argument("--batches", nargs="+", type=int, default=[16])
+    parser.add_argument("--epochs", type=int, default=2, help="timed epochs, after the first")
+    parser.add_argument("--images", type=int, help="at most this many in an epoch")
     parser.add_argument("--people", type=int, help="per generated image")
-    parser.add_argument("--job", type=json.loads, help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.job:
-        return work(args.job)
-    with tempfile.TemporaryDirectory() as scratch:
-        return compare(args, Path(scratch))
+    parser.add_argument("--precision", choices=["fp32", "bf16", "fp16"], help="ours")
+    parser.add_argument("--out", type=Path, help="also write the table to this file")
+    args, lines = parser.parse_args(), []
+
+    def show(line: str) -> None:
+        print(line, flush=True)
+        lines.append(f"{line}\n")
+        if args.out:
+            args.out.write_text("".join(lines))
+
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        data = args.data or write_dataset(
+            scratch / "generated", args.images or 320, 16, (1280, 720), args.people
+        )
+        job = write_copies(str(data), scratch, train=args.images, val=16)
+        job |= {"peer": str(Path(args.peer).resolve()), "precision": args.precision, "schedule": SCHEDULE}
+        show(f"{describe_machine(args.precision)} {job['images']} images. Cells are ours / the peer's.\n")
+        show(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
+        models = MODELS if args.models == ["baselines"] else args.models
+        for model, size, batch in itertools.product(models, args.sizes, args.batches):
+            peers = [peer for peer in args.against if model in PEERS[peer]]
+            for row in rows(
+                job | {"model": model, "size": size, "batch": batch}, peers, args.epochs, scratch
+            ):
+                show(f"| {' | '.join(row)} |")
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+import copy
 import json
 
 import pytest
@@ -7,6 +8,9 @@ from runs import record, train
 from torch.testing import assert_close
 
 from pedestrian_ext.engine import commands
+from pedestrian_ext.engine.graphs import recorded
+from pedestrian_ext.models.layout import use_channels_last
+from pedestrian_ext.shipped import model_configs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -34,3 +38,31 @@ def test_a_run_trains_resumes_and_scores_alike_on_the_cpu(scenes, tmp_path, conf
     ]
     on_gpu, on_cpu = (max(row["score"] for row in rows) for rows in found)
     assert on_gpu == pytest.approx(on_cpu, rel=1e-3)
+
+
+@pytest.mark.parametrize("config", ["yolov8n.py", "fa-yolo.py", "yolo-rad.py"])
+def test_a_replayed_step_equals_the_plain_one_and_never_waits(config):
+    model = build(config).cuda()
+    use_channels_last(model)
+    twin = copy.deepcopy(model)
+    with recorded(model, (2, 3, 160, 160), torch.float32, wanted=True):
+        assert model.recording is not None
+        for waiting in "default", "error":  # The first step makes the grid.
+            images = torch.randint(256, (2, 3, 160, 160)).byte().pin_memory()
+            rows = {"bboxes_labels": random_rows([40, 0], 160), "ignored_labels": random_rows([2, 1], 160)}
+            batch = {"inputs": images, "data_samples": {name: x.pin_memory() for name, x in rows.items()}}
+            torch.cuda.set_sync_debug_mode(waiting)
+            try:
+                for network in model, twin:
+                    losses = network(**network.data_preprocessor(batch, True), mode="loss")
+                    network.parse_losses(losses)[0].backward()
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+    replayed, plain = (torch.cat([p.grad.flatten() for p in m.parameters()]) for m in (model, twin))
+    assert (replayed - plain).norm() < 0.02 * plain.norm()
+
+
+@pytest.mark.parametrize("config", [name for name in model_configs() if "_" not in name])
+def test_every_model_trains_and_scores(scenes, tmp_path, config):
+    train(scenes, tmp_path, config, img_size=128, device="cuda", num_workers=0)
+    assert record(tmp_path)["status"] == "finished"

@@ -22,12 +22,34 @@ COMMON = {
     "ema": None,
     "best_by": "coco/ap50",
 }
+SMALL = {"batch_size": 4, "optim_wrapper.nominal_batch_size": 4, "epochs": 2}
+RCNN = SMALL | {
+    "load_from": "hf://timm/resnet50.a1_in1k",
+    "img_size": 128,
+    "model.train_cfg.rcnn.sampler.num": 16,
+    "model.train_cfg.rpn_proposal.nms_pre": 200,
+    "model.test_proposals.max_per_img": 100,
+}
 SETTINGS = {
+    "ssd512.py": SMALL | {"load_from": "hf://timm/vgg16.tv_in1k", "img_size": 96, "model.base_batch_size": 8},
+    "detr.py": {"load_from": "hf://facebook/detr-resnet-50", "img_size": 128, "epochs": 1},
+    "faster-rcnn.py": RCNN,
+    "mask-rcnn.py": RCNN,
     "yolov5n.py": {"epochs": 12},
-    "yolov6n.py": {"epochs": 8},
+    "yolov6n.py": {"epochs": 14},
     "yolov7-tiny.py": {"epochs": 24, "optim_wrapper.optimizer.lr": 0.04},
     "yolov8n.py": {"epochs": 8},
+    "yolov9t.py": {"epochs": 8},
     "yolo11n.py": {"epochs": 8},
+    "yolo-world-n.py": {"epochs": 8},
+    "rt-detr-l.py": {
+        "epochs": 14,
+        "img_size": 96,
+        "model.decoder.num_denoising": 24,
+        "optim_wrapper.optimizer.lr": 0.0002,
+        "schedule.min_warmup_batches": 25,
+        "schedule.warmup_epochs": 1,
+    },
     "rtmdet-tiny.py": {"epochs": 6},
 }
 ENOUGH = {"detr.py": 0.5, "rt-detr-l.py": 0.5}

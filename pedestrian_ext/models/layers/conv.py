@@ -1,5 +1,7 @@
 """The convolution, BatchNorm and SiLU unit that every network here is made of."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from mmcv.cnn import build_activation_layer, build_norm_layer
@@ -36,10 +38,13 @@ class Conv(nn.Module):
         if bn.training or torch.is_grad_enabled() or not isinstance(bn, nn.BatchNorm2d):
             return normalised(conv(x), bn, self.act)
         # Folding costs a pass over the weights and saves one over the much larger map.
-        assert bn.running_mean is not None and bn.running_var is not None
+        return self.act(F.conv2d(x, *self.folded(), conv.stride, conv.padding, groups=conv.groups))
+
+    def folded(self) -> tuple[Tensor, Tensor]:
+        """The kernel and bias of one convolution that includes the BatchNorm."""
+        bn: Any = self.bn
         scale = bn.weight * torch.rsqrt(bn.running_var + bn.eps)
-        weight, bias = conv.weight * scale.view(-1, 1, 1, 1), bn.bias - bn.running_mean * scale
-        return self.act(F.conv2d(x, weight, bias, conv.stride, conv.padding, groups=conv.groups))
+        return self.conv.weight * scale.view(-1, 1, 1, 1), bn.bias - bn.running_mean * scale
 
 
 def restyle(network: nn.Module, norm_cfg: dict | None, act_cfg: dict | None) -> None:

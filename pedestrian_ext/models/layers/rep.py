@@ -1,7 +1,5 @@
 """The re-parameterised convolution of YOLOv9 and RT-DETR (Ding et al., 2021), with no identity branch."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -20,16 +18,10 @@ class RepConv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.wide.bn.training or torch.is_grad_enabled():
             return F.silu(self.wide(x) + self.point(x))
-        (kernel, bias), (centre, centre_bias) = _folded(self.wide), _folded(self.point)
+        (kernel, bias), (centre, centre_bias) = self.wide.folded(), self.point.folded()
         kernel[:, :, 1:2, 1:2] += centre
         return F.silu(F.conv2d(x, kernel, bias + centre_bias, padding=1))
 
     def flops_correction(self, out: Tensor) -> int:
         """The 1x1 branch, which is folded away when a model is counted."""
         return 2 * out[0].numel() * out.shape[1]
-
-
-def _folded(unit: Conv) -> tuple[Tensor, Tensor]:
-    bn: Any = unit.bn
-    scale = bn.weight * torch.rsqrt(bn.running_var + bn.eps)
-    return unit.conv.weight * scale.view(-1, 1, 1, 1), bn.bias - bn.running_mean * scale

@@ -1,0 +1,1 @@
+"""The trainers that benchmarks/training.py compares. Each module has ``train(job, watch)``."""
