@@ -109,7 +109,7 @@ def _card(meta: dict[str, Any]) -> Card:
     test_cfg = config["model"].get("test_cfg") or vars(TestConfig())
     nms = test_cfg.get("nms") or {}
     limits = [part.get("num_queries") for _, part in nested_dicts(config["model"], "")]
-    limits.append(test_cfg.get("rpn", {}).get("max_per_img"))
+    limits.append(config["model"].get("test_proposals", {}).get("max_per_img"))
     # No folder's name goes into a file that is made to be handed on.
     kept = [key for key in ("protocols", *settings.DATASET) if key in config and key not in settings.PATHS]
     return Card(

@@ -49,7 +49,7 @@ def open_checkpoint(
 
 
 def _compiled(network: "TorchNetwork", path: Path) -> bytes | None:
-    from pedestrian_ext.inference.check import Differs, check
+    from pedestrian_ext.inference.check import check
     from pedestrian_ext.inference.graph import fastest_graph, with_card
     from pedestrian_ext.models.layout import KNOWN_TO_WORK
 
@@ -60,7 +60,7 @@ def _compiled(network: "TorchNetwork", path: Path) -> bytes | None:
     try:
         content = with_card(fastest_graph(network.model), network.card)
         check(network.model, OnnxRuntime(path, threshold=0, content=content))
-    except (Differs, RuntimeError) as error:
+    except Exception as error:  # The check, the exporter and the runtime each have their own types.
         warnings.warn(f"{path} runs in PyTorch, as its faster graph failed: {error}", Caveat, stacklevel=4)
         return None
     return content

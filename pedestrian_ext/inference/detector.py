@@ -14,11 +14,20 @@ from pedestrian_ext.errors import InputError
 from pedestrian_ext.inference import tiles
 from pedestrian_ext.inference.compiling import open_checkpoint
 from pedestrian_ext.inference.inputs import Source, pixels_of, prepare
-from pedestrian_ext.inference.network import Caveat, Found, Network, Prepared, is_exported, model_file
+from pedestrian_ext.inference.network import (
+    Caveat,
+    Found,
+    Network,
+    Prepared,
+    is_exported,
+    model_file,
+    threshold_for,
+)
 from pedestrian_ext.inference.runtimes import Exported, open_exported
 from pedestrian_ext.inference.threads import ahead, core_count
 
 WINDOW = 8  # images that are decoded ahead, and searched for equal shapes to run together
+MOST_AT_ONCE = 32  # images in progress on any number of cores, since a 4K frame takes 25 MB
 LARGEST_INPUT = 8192
 
 
@@ -94,7 +103,7 @@ class Detector:
         return network.model
 
     @overload
-    def __call__(self, images: Source) -> Found: ...
+    def __call__(self, images: Source) -> Found: ...  # type: ignore[overload-overlap]
     @overload
     def __call__(self, images: Sequence[Source]) -> list[Found]: ...
     def __call__(self, images: Source | Sequence[Source]) -> Found | list[Found]:
@@ -136,7 +145,7 @@ class Detector:
             return self.network([prepared], one_core=True)[0] if self.network.threaded else prepared
 
         size = 1 if self.network.threaded else WINDOW
-        attempted = ahead(attempt, images, max(size, 2 * core_count()))
+        attempted = ahead(attempt, images, max(size, min(core_count(), MOST_AT_ONCE) + 2))
         while window := list(islice(attempted, size)):
             found = iter(self._run([image for image in window if isinstance(image, Prepared)]))
             yield from (next(found) if isinstance(image, Prepared) else image for image in window)
@@ -148,8 +157,8 @@ class Detector:
             most = max(self.network.batch_pixels // (shape[0] * shape[1]), 1)
             for batch in (rows[start : start + most] for start in range(0, len(rows), most)):
                 results.update(zip(batch, self.network([images[row] for row in batch]), strict=True))
-        capacity = self.card.capacity
-        if capacity and any(len(found.scores) > capacity / 2 for found in results.values()):
+        capacity, confident = self.card.capacity, threshold_for(self.card, None)
+        if capacity and any((found.scores >= confident).sum() > capacity / 2 for found in results.values()):
             warnings.warn(
                 f"This model gives at most {capacity} detections for an image, and has used over half of "
                 "them. It may miss part of a crowd; tiles raise the limit.",

@@ -47,7 +47,7 @@ def export(
     path = files[0]
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=path.parent) as scratch:
-        written = Path(scratch, f"float{path.suffix}")
+        written = Path(scratch, f"float{path.suffix.lower()}")
         model = graph if len(files) == 1 else library("openvino").Core().read_model(graph.SerializeToString())
         _write(model, card, written)
         _check(network.model, written)
@@ -56,7 +56,7 @@ def export(
             _write(int8.quantised(model, images, card), card, written)
             print(int8.accuracy_report(exact, written, images))
         for file in reversed(files):
-            shutil.move(written.with_suffix(file.suffix), file)
+            shutil.move(written.with_suffix(file.suffix.lower()), file)
     print(f"Written to {' and '.join(map(str, files))}")
     return path
 

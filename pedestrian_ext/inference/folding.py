@@ -1,6 +1,7 @@
 """A model with its BatchNorm and parallel branches folded into the convolutions."""
 
 import copy
+from typing import Any
 
 from mmyolo.models.layers import RepVGGBlock
 from torch import nn
@@ -13,8 +14,9 @@ from pedestrian_ext.models.layers.rep import RepConv
 def folded(model: nn.Module) -> nn.Module:
     """A copy, for tracing. The exporter itself folds a BatchNorm that simply follows a convolution."""
     model = copy.deepcopy(model).eval().requires_grad_(False)
+    module: Any
     for module in list(model.modules()):
-        if type(module) is RepVGGBlock:
+        if isinstance(module, RepVGGBlock):
             module.switch_to_deploy()
         elif type(module) is Conv and isinstance(module.bn, nn.BatchNorm2d):
             module.conv, module.bn = fuse_conv_bn_eval(module.conv, module.bn), nn.Identity()

@@ -42,7 +42,8 @@ def prepare(image: Source, img_size: int, fixed: list[int] | None) -> Prepared:
     if fixed:
         img_size = max(min(fixed[0] * max(size) // size[0], fixed[1] * max(size) // size[1]), 1)
     fitted = fitted_sizes(np.array([size]), img_size)[0]
-    scaled = (read_fitted if isinstance(source, Path) else resized)(source, *fitted.tolist())  # type: ignore[operator]
+    w, h = fitted.tolist()
+    scaled = read_fitted(source, w, h) if isinstance(source, Path) else resized(source, w, h)
     width, height = fixed or input_sizes(fitted).tolist()
     pixels = np.empty((height, width, 3), np.uint8)
     return Prepared(pixels, letterbox(scaled, pixels, size))

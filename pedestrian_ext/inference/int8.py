@@ -23,6 +23,7 @@ from pedestrian_ext.inference.scoring import SCORED_FROM, detect_split
 from pedestrian_ext.inference.sources import files_in, is_video
 
 CALIBRATION_IMAGES, COMPARED_IMAGES = 128, 500
+LABEL_SUFFIXES = (".json", ".txt", ".csv", ".xml", ".odgt", ".mat", ".yaml", ".yml")
 # Arithmetic on coordinates, attention and the decoding of boxes lose too much in 8 bits, and cost little.
 KEPT_EXACT = [
     *("Add", "Sub", "Subtract", "Mul", "Multiply", "Div", "Divide", "Pow", "Power", "Sqrt"),
@@ -42,7 +43,7 @@ def open_images(data: str | Path, card: Card) -> Images:
     """A dataset's train and val splits. A folder of nothing but images is used for both purposes."""
     data = Path(data).expanduser()
     files, others = files_in(data) if data.is_dir() else ([], [data])
-    if not any(file.suffix.lower() in (".json", ".txt", ".xml", ".odgt", ".mat", ".yaml") for file in others):
+    if not any(file.suffix.lower() in LABEL_SUFFIXES for file in others):
         images = [file for file in files if not is_video(file)]
         if not images:
             raise InputError(f"{data} is neither a dataset nor a folder of images. Give --int8 one of those.")

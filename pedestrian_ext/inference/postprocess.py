@@ -27,7 +27,7 @@ def suppress(found: Found, iou: float, class_agnostic: bool = False) -> Found:
     xywh[:, 2:] -= xywh[:, :2]
     groups = np.zeros_like(found.labels) if class_agnostic else found.labels
     empty = (xywh[:, 2:] <= 0).any(axis=1)  # They overlap nothing, though OpenCV takes them for equal.
-    kept = empty.copy()
+    kept = np.array(empty)
     for group in set(groups[~empty].tolist()):
         rows = np.flatnonzero((groups == group) & ~empty)
         # The rows are in order already. OpenCV would drop a score of exactly 0.

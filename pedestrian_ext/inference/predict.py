@@ -68,7 +68,7 @@ def predict(
         except KeyboardInterrupt:
             print(f"Stopped. {folder} holds the first {written.images} images or frames.", file=sys.stderr)
             raise
-    print(f"{written.detections} detections in {written.images} images or frames")
+    print(f"Images and frames: {written.images}. Detections: {written.detections}.")
     print(f"Written to {printable(str(folder))}")
     if job.failed:
         raise InputError(f"{job.failed} of {len(files)} files had a problem. counts.csv marks them.")

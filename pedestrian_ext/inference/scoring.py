@@ -1,6 +1,7 @@
 """Scores an exported model as ``pedext test`` scores a checkpoint."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from mmengine.config import Config
 from tqdm import tqdm
 
+from pedestrian_ext.compat.plain import plain
 from pedestrian_ext.data import Annotations
 from pedestrian_ext.data.images import check_images
 from pedestrian_ext.engine import run_folder, settings
@@ -16,7 +18,14 @@ from pedestrian_ext.engine.console import say
 from pedestrian_ext.engine.runner import dataset_of
 from pedestrian_ext.engine.trained_settings import adopt_trained_settings
 from pedestrian_ext.errors import InputError
-from pedestrian_ext.evaluation import Detections, default_protocols, format_scores, score, write_results
+from pedestrian_ext.evaluation import (
+    Detections,
+    default_protocols,
+    format_scores,
+    score,
+    write_results,
+    write_submission,
+)
 from pedestrian_ext.evaluation.metric import flat
 from pedestrian_ext.inference.detector import Detector
 from pedestrian_ext.inference.network import model_file
@@ -42,13 +51,15 @@ def test_exported(
     if not settings.is_ours(cfg):
         raise InputError(f"{path} is an exported model, which a stock config cannot test. Use one of ours.")
     card = open_exported(path).card
-    trained: dict[str, Any] = {**card.settings["config"], "img_size": card.img_size, "data_root": None}
+    trained: dict[str, Any] = {**card.settings["config"], "img_size": card.img_size}
     adopt_trained_settings(cfg, {**card.settings, "config": trained}, overridden)
     dataset, rules = dataset_of(cfg), TestConfig(**cfg.model.get("test_cfg", {}))
     check_classes({"dataset_meta": {"classes": card.classes}}, dataset.classes, path)
     split = split or dataset.test_split_name
     annotations, described = dataset.split(split), dataset.describe()
     detector = Detector(path, rules.score_thr, cfg.img_size, cfg.device, nms_iou=rules.nms["iou_threshold"])
+    agnostic = rules.nms.get("class_agnostic", False)
+    detector.network.card = replace(card, multi_label=rules.multi_label, class_agnostic=agnostic)
     for note in dataset.notes:
         say(f"Note: {note}")
     if card.settings["dataset"]["splits"] not in (None, described["splits"]):
@@ -59,10 +70,16 @@ def test_exported(
         protocols = cfg.protocols or default_protocols(dataset.protocol)
         metrics = score(annotations, found, protocols, curves=True) if annotations.labelled else {}
         write_results(folder / run_folder.PREDICTIONS, annotations, found)
+        if dataset.format == "widerperson" and not annotations.labelled:
+            write_submission(folder / "submission", annotations, found)
         report = {"checkpoint": str(path.absolute()), "img_size": cfg.img_size, "split": split}
+        report |= {"settings": plain(cfg.to_dict())}
         run_folder.write_json(
             folder / run_folder.SCORES, {**report, "dataset": described, "metrics": metrics}
         )
     say(f"Scores on {split}:\n{format_scores(metrics)}" if metrics else f"'{split}' has no labels to score.")
+    for protocol, scores in metrics.items():
+        for note in scores.get("notes", ()):
+            say(f"Note on {protocol}: {note}")
     say(f"Written to {folder}")
     return flat(metrics)

@@ -39,31 +39,63 @@ def _starts(length: int, side: int) -> list[int]:
 def merge(views: Sequence[Window], results: Sequence[Found]) -> Found:
     """One result from those of all the ``windows``.
 
-    A box cut by a tile's edge is dropped. Of the boxes that different tiles give one person, the best is
-    kept. Two boxes of one tile are never merged, so people who stand close stay apart.
+    A box cut by a tile's edge is dropped. The rest are grouped, closest first, with at most one box of each
+    tile in a group, so people who stand close stay apart. Each group gives one box, as a rule its best.
     """
     parts = [_uncut(view, found, views[-1]) for view, found in zip(views, results, strict=True)]
     found = Found(*map(np.concatenate, zip(*parts, strict=True)))
-    sources = np.repeat(np.arange(len(parts)), [len(part.scores) for part in parts])
     order = np.argsort(-found.scores, kind="stable")
-    found, sources = found.take(order), sources[order]
+    sources = np.repeat(np.arange(len(parts)), [len(part.scores) for part in parts])[order].tolist()
+    found = found.take(order)
+    pairs = _close_pairs(found)
+
+    groups = _Groups(sources)
+    for _, better, worse in sorted(pairs, reverse=True):
+        groups.join(better, worse)
+    chosen = {row: row for row in range(len(order)) if groups.best(row) == row}  # by group
+    # Each tile has its own near misses of a person, and taking the best of each would add them up. So the
+    # tile that gave a box also speaks for the lesser groups around it, if it holds them whole.
+    for _, better, worse in pairs:
+        if better in chosen and chosen.get(worse) == worse:
+            tile = sources[chosen[better]]
+            if tile in groups.members[worse]:
+                chosen[worse] = groups.members[worse][tile]
+            elif not _is_cut(found.boxes[worse, None], views[tile], views[-1])[0]:
+                del chosen[worse]
+    return found.take(np.array(sorted(chosen.values()), np.int64))
+
+
+class _Groups:
+    """Rows in disjoint sets. A set is known by its lowest row, which has its best score."""
+
+    def __init__(self, sources: list[int]) -> None:
+        self.parents = list(range(len(sources)))
+        self.members = [{source: row} for row, source in enumerate(sources)]  # by tile
+
+    def best(self, row: int) -> int:
+        while self.parents[row] != row:
+            row = self.parents[row]
+        return row
+
+    def join(self, *rows: int) -> None:
+        first, second = sorted(map(self.best, rows))
+        if self.members[first].keys().isdisjoint(self.members[second]):
+            self.parents[second] = first
+            self.members[first] |= self.members[second]
+
+
+def _close_pairs(found: Found) -> list[tuple[float, int, int]]:
+    """The IoU and the two rows of each pair that may be one person, in the order of the first row."""
     x1, y1, x2, y2 = np.ascontiguousarray(found.boxes.T)
-    areas, kept = (x2 - x1) * (y2 - y1), np.ones(len(order), bool)
-    for row in range(len(order)):
-        if not kept[row]:
-            continue
-        near = np.flatnonzero(kept & (x1 < x2[row]) & (x2 > x1[row]) & (y1 < y2[row]) & (y2 > y1[row]))
-        near = near[
-            (near > row) & (sources[near] != sources[row]) & (found.labels[near] == found.labels[row])
-        ]
+    areas, pairs = (x2 - x1) * (y2 - y1), []
+    for row in range(len(areas)):
+        near = np.flatnonzero((x1 < x2[row]) & (x2 > x1[row]) & (y1 < y2[row]) & (y2 > y1[row]))
+        near = near[(near > row) & (found.labels[near] == found.labels[row])]
         widths = np.minimum(x2[near], x2[row]) - np.maximum(x1[near], x1[row])
         shared = widths * (np.minimum(y2[near], y2[row]) - np.maximum(y1[near], y1[row]))
-        iou = shared / (areas[near] + areas[row] - shared)
-        same = near[np.argsort(-iou, kind="stable")[: np.count_nonzero(iou > SAME_PERSON)]]
-        kept[same[np.unique(sources[same], return_index=True)[1]]] = False  # each tile's closest
-        # The others may be neighbours. The kept box's tile has its own boxes for those that it holds whole.
-        kept[same[~_is_cut(found.boxes[same], views[sources[row]], views[-1])]] = False
-    return found.take(kept)
+        overlaps = zip((shared / (areas[near] + areas[row] - shared)).tolist(), near.tolist(), strict=True)
+        pairs += [(iou, row, other) for iou, other in overlaps if iou > SAME_PERSON]
+    return pairs
 
 
 def _uncut(view: Window, found: Found, whole: Window) -> Found:

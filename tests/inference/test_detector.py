@@ -1,4 +1,3 @@
-import os
 import shutil
 import sys
 from pathlib import Path
@@ -60,7 +59,7 @@ def test_nothing_caps_a_crowd(checkpoint, eager):
 
 
 def test_a_model_with_few_queries_says_when_it_fills_up(tmp_path):
-    path = write_lively(tmp_path / "detr.pth", "rt-detr-l.py")
+    path = write_lively(tmp_path / "detr.pth", "rt-detr-l.py", val={"coco/threshold": 1e-9})
     with pytest.warns(UserWarning, match="at most 300 detections"):
         assert len(Detector(path, 0, 160)(scene()).scores) == 300
 
@@ -115,7 +114,7 @@ def test_a_stream_keeps_its_order_and_survives_a_reused_buffer(checkpoint, eager
 
     for image, found in zip(images, detector.stream(camera()), strict=False):
         assert_same(found, detector(image))
-    assert len(read) < 30 + 2 * os.cpu_count()
+    assert len(read) < 60
 
 
 @pytest.mark.parametrize(
