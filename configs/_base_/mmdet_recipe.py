@@ -1,7 +1,10 @@
 # mmdet's way to train, on the same augmented batches as every other model. Each config adds its optimiser.
 _base_ = "yolo_recipe.py"
 
-optim_wrapper = dict(_delete_=True, type="SummingOptimWrapper", nominal_batch_size=16)
+# mmdet leaves SSD and the R-CNNs unclipped. Without its pretrained start and long run, they can diverge.
+optim_wrapper = dict(
+    _delete_=True, type="SummingOptimWrapper", nominal_batch_size=16, clip_grad=dict(max_norm=35)
+)
 # The rate falls tenfold where mmdet's 1x and 2x schedules have it fall, as shares of the run.
 schedule = dict(
     warmup_epochs=0.1,

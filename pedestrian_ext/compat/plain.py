@@ -1,10 +1,12 @@
 """MMEngine's configs and checkpoints as plain nested values, which PyTorch's safe loading accepts."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from torch import Tensor
+
+T = TypeVar("T")
 
 
 def plain(value: Any) -> Any:
@@ -27,6 +29,14 @@ def nested_dicts(value: Any, path: str) -> Iterator[tuple[str, dict]]:
     if isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from nested_dicts(item, f"{path}.{key}")
+
+
+def with_a_class(model: T) -> T:
+    """One class stands in wherever no dataset has given the count."""
+    for _, part in nested_dicts(model, ""):
+        if part.get("num_classes", 1) is None:
+            part["num_classes"] = 1
+    return model
 
 
 def value_at(nested: Any, key: str) -> Any:

@@ -23,8 +23,8 @@ from pedestrian_ext.inference.network import is_exported
 from pedestrian_ext.logs import pending_log
 from pedestrian_ext.models.complexity import count_gflops, count_parameters
 from pedestrian_ext.weights.class_rows import classes_in
-from pedestrian_ext.weights.loading import load_whole
-from pedestrian_ext.weights.needs import meet_needs, needs_of
+from pedestrian_ext.weights.loading import load_whole, unnamed_classes
+from pedestrian_ext.weights.needs import meet_needs, needs_of, with_settings
 from pedestrian_ext.weights.opening import open_weights
 from pedestrian_ext.weights.reading import as_checkpoint, read_foreign
 from pedestrian_ext.weights.sources import locate
@@ -99,9 +99,9 @@ def convert(
     else:
         classes = tuple(name for name in dict.fromkeys(classes_in(weights)) if name != "N/A")
     if not classes:
-        raise InputError(f"{source} does not name its classes. Set 'classes' to all of them, in order.")
+        raise unnamed_classes(weights)
     settings.set_class_count(cfg.model, classes)
-    meet_needs(cfg.model, needs_of(weights, classes))
+    needed = meet_needs(cfg.model, needs_of(weights, classes))
     init_default_scope(cfg.default_scope)
     with faults.blamed_on("The model cannot be built"):
         model = MODELS.build(copy.deepcopy(cfg.model))
@@ -109,7 +109,7 @@ def convert(
     out.parent.mkdir(parents=True, exist_ok=True)
     write_checkpoint(out, model, {"config": cfg.to_dict(), "dataset_meta": {"classes": classes}})
     names = ", ".join(classes) if len(classes) <= 10 else f"{len(classes)} classes"
-    say(f"Wrote {out}, which detects {names} at {cfg.img_size} px.")
+    say(f"Wrote a detector of {names} at {cfg.img_size} px to {out}{with_settings(needed)}.")
     return out
 
 

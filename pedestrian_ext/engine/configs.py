@@ -40,6 +40,8 @@ def load_config(
     with blamed_on(f"{path} cannot be loaded"):
         make_importable(path, REGISTRIES, beside)
         cfg = Config.fromfile(path)
+    if is_ours(cfg):  # A resolved config lacks the settings that came after its run.
+        cfg.update({key: copy.deepcopy(value) for key, value in defaults().items() if key not in cfg})
     for key, value in (item for layer in layers for item in (layer or {}).items()):
         check_override(cfg, key, value)
         with blamed_on(f"{key} cannot be set to {value!r}"):

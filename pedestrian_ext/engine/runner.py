@@ -42,7 +42,7 @@ from pedestrian_ext.evaluation import (
 from pedestrian_ext.evaluation.metric import PedestrianMetric, flat
 from pedestrian_ext.models.layout import use_channels_last
 from pedestrian_ext.weights.loading import load_what_fits, load_whole
-from pedestrian_ext.weights.needs import meet_needs, needs_in, needs_of
+from pedestrian_ext.weights.needs import meet_needs, needs_in, needs_of, with_settings
 from pedestrian_ext.weights.opening import Weights, open_weights
 from pedestrian_ext.weights.sources import is_remote, locate
 
@@ -146,6 +146,8 @@ class PedestrianRunner(QuietRunner):
             raise InputError("Set load_from to the checkpoint to test.")
         self.scored_model = self.bare_model
         load_whole(self.scored_model, weights, self.dataset.classes)
+        if not weights.meta:
+            say(f"Loaded {weights.source}{with_settings(self.settings_for_weights)}.")
         split = split or self.dataset.test_split_name
         loop = self._test_loop = self._scoring_loop(self._scoring_batches(split), "test")
         dataset = self.dataset.describe()
@@ -250,8 +252,7 @@ class PedestrianRunner(QuietRunner):
         resuming = from_main(lambda: run_folder.holds_results(folder))
         if self.weights and not resuming:
             loaded = load_what_fits(self.bare_model, self.weights, self.dataset.classes)
-            needed = f", and set {' '.join(self.settings_for_weights)}" if self.settings_for_weights else ""
-            say(f"{loaded}{needed}.")
+            say(f"{loaded}{with_settings(self.settings_for_weights)}.")
         elif self.cfg.fine_tune and not resuming:
             raise InputError("fine_tune needs weights to start from. Set load_from.")
         self.weights = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
@@ -28,7 +29,8 @@ class WarmupLinearSchedule(Hook):
     lr_factor: float = 1.0
 
     def __post_init__(self) -> None:
-        self.drop_at = self.drop_at if isinstance(self.drop_at, list | tuple) else [self.drop_at]
+        given: Any = self.drop_at
+        self.drop_at = given if isinstance(given, list | tuple) else [given]
         numbers = [item for item in vars(self).items() if item[0] != "drop_at"]
         for name, value in numbers + [("drop_at", share) for share in self.drop_at]:
             if not isinstance(value, int | float) or value < 0:

@@ -42,6 +42,8 @@ def load_whole(model: nn.Module, weights: Weights, classes: Sequence[str]) -> No
     """The model must then be the file's, but for classes that it leaves out."""
     theirs = classes_in(weights, classes)
     matches = match_classes(classes, theirs)
+    if not theirs and any(layout_of(name, weights.state) for name in weights.state):
+        raise unnamed_classes(weights)
     if theirs and len(matches) < len(classes):
         raise InputError(
             f"{weights.source} detects {', '.join(theirs)}, but the data has {', '.join(classes)}. "
@@ -58,11 +60,14 @@ def load_whole(model: nn.Module, weights: Weights, classes: Sequence[str]) -> No
             f"{weights.source} does not fit this config's model: {len(misfits)} weights differ, such as "
             f"{misfits[0]}. Use {remedy}, or train from it with load_from."
         )
-    if not theirs and any(layout_of(name, own) for name in own):
-        raise InputError(
-            f"{weights.source} does not name its classes. Set 'classes' to all of them, in order."
-        )
     model.load_state_dict({name: tensor for name, (tensor, _) in fitting.items()}, strict=False)
+
+
+def unnamed_classes(weights: Weights) -> InputError:
+    return InputError(
+        f"{weights.source} names no classes. If it is a whole detector, set 'classes' to all of its classes, "
+        "in order. If not, train from it with load_from."
+    )
 
 
 def _fitting(

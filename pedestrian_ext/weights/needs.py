@@ -16,10 +16,9 @@ NORMALISATION = {
     f"data_preprocessor.{name}": inspect.signature(SamplePreprocessor).parameters[name].default
     for name in ("mean", "std", "bgr_to_rgb")
 }
-CLASS_WIDTH = "bbox_head.head_module.class_width"
 # Each setting, and the value that it has when it is not set.
 USUAL = {
-    CLASS_WIDTH: None,
+    "class_width": None,
     "background_rows": 1,
     **NORMALISATION,
     "backbone.norm_eval": False,
@@ -32,7 +31,7 @@ def needs_of(weights: Weights, classes: Sequence[str]) -> dict[str, Any]:
     """A class branch is as wide as its class count made it, so COCO's person row fits only COCO's width."""
     widths = (weights.state[name].shape[1:2].numel() for name in CLASS_OUTPUTS if name in weights.state)
     return needs_in(weights.config) | {
-        CLASS_WIDTH: next(widths, None),
+        "class_width": next(widths, None),
         "background_rows": background_rows(weights, match_classes(classes, classes_in(weights, classes))),
     }
 
@@ -58,9 +57,17 @@ def meet_needs(model: dict, needs: Mapping[str, Any]) -> list[str]:
     return met
 
 
+def with_settings(met: Sequence[str]) -> str:
+    """The end of the sentence that says what was loaded."""
+    return f", and set {' '.join(met)}" if met else ""
+
+
 def _takes(model: dict, key: str) -> bool:
-    if key == CLASS_WIDTH:
-        kind = value_at(model, "bbox_head.head_module.type")
-        return isinstance(kind, str) and issubclass(MODELS.get(kind) or object, V8HeadModule)
+    if key == "class_width":
+        module = value_at(model, "bbox_head.head_module") or {}
+        is_ours = isinstance(kind := module.get("type"), str) and issubclass(
+            MODELS.get(kind) or object, V8HeadModule
+        )
+        return is_ours and model["type"] in ("PedestrianYOLO", "YOLOWorld") and key not in module
     from_mmdet = value_at(model, "data_preprocessor.type") == "SamplePreprocessor"
     return from_mmdet and (not key.startswith("backbone.") or value_at(model, "backbone.type") == "ResNet")

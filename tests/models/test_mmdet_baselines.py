@@ -88,8 +88,9 @@ def test_the_size_optimiser_and_schedule_are_mmdets(config):
     assert count(ours(config)) == STOCK[config][1]
     assert all(parameter.requires_grad for parameter in ours(config).parameters())
     cfg.optim_wrapper.optimizer.pop("fused", None)
-    for key in "optimizer", "clip_grad", "paramwise_cfg":
+    for key in "optimizer", "paramwise_cfg":
         assert cfg.optim_wrapper.get(key) == theirs.optim_wrapper.get(key)
+    assert cfg.optim_wrapper.clip_grad == theirs.optim_wrapper.get("clip_grad", {"max_norm": 35})
     batch = theirs.auto_scale_lr.base_batch_size
     assert cfg.optim_wrapper.nominal_batch_size == ours(config).base_batch_size == batch
     steps = theirs.param_scheduler[-1]
@@ -163,6 +164,24 @@ def test_boxes_return_to_the_original_image(config):
     )
 
 
+def test_ssds_smallest_levels_have_the_same_gradient_in_bf16():
+    torch.manual_seed(0)
+    level, x, gradients = ours("ssd512.py").neck.extra_layers[3], torch.rand(4, 256, 1, 1), []
+    for mixed in False, True:
+        torch.full((2**16,), torch.nan)  # Freed at once, for a kernel that reads memory it never wrote.
+        with torch.autocast("cpu", torch.bfloat16, mixed):
+            gradients += torch.autograd.grad(level(x).sum(), level[-1].conv.weight)
+    assert (gradients[0] - gradients[1]).norm() < 0.2 * gradients[0].norm()
+
+
+def test_the_mask_logits_of_one_class_start_small():
+    head = MODELS.build(
+        load_config("mask-rcnn.py").model.roi_head.mask_head | {"num_classes": 1, "_scope_": "mmdet"}
+    )
+    head.init_weights()
+    assert head(torch.randn(1, 256, 14, 14)).abs().max() < 1
+
+
 def test_an_r_cnn_is_counted_with_all_its_proposals():
     box_head = 2 * (256 * 49 * 1024 + 1024 * 1024 + 1024 * 6) / 1e9
     more = MODELS.build(load_config("faster-rcnn.py", {"model.test_proposals.max_per_img": 30}).model)
@@ -182,7 +201,8 @@ def test_assigning_in_chunks_is_mmdets_assigning(seed, people, low_quality, assi
     targets = InstanceData(bboxes=rows[:, 2:], labels=torch.randint(3, (people,)))
     anchors = InstanceData(priors=(random_rows([200], 64)[:, 2:] / 8).round() * 8)
     regions = InstanceData(bboxes=random_rows([4], 64)[:, 2:])
-    options = dict(min_pos_iou=least, match_low_quality=low_quality, gt_max_assign_all=assign_all)
+    iou = {"iou_calculator": {"type": "mmdet.BboxOverlaps2D"}}  # whatever scope an earlier test left
+    options = dict(min_pos_iou=least, match_low_quality=low_quality, gt_max_assign_all=assign_all, **iou)
     expected = MaxIoUAssigner(0.6, 0.3, **options).assign(anchors, targets)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(assigner, "PAIRS", 600)
@@ -192,7 +212,7 @@ def test_assigning_in_chunks_is_mmdets_assigning(seed, people, low_quality, assi
         assert torch.equal(getattr(plain, name), getattr(expected, name))
 
     far_away = InstanceData(bboxes=torch.tensor([[99.0, 99, 100, 100]]), labels=torch.zeros(1, dtype=int))
-    stock_rule = MaxIoUAssigner(0.6, 0.3, match_low_quality=False, ignore_iof_thr=0.5)
+    stock_rule = MaxIoUAssigner(0.6, 0.3, match_low_quality=False, ignore_iof_thr=0.5, **iou)
     inside = stock_rule.assign(anchors, far_away, regions).gt_inds == -1
     assert torch.equal(spared.gt_inds, expected.gt_inds.masked_fill(inside & (expected.gt_inds == 0), -1))
 

@@ -167,6 +167,9 @@ def test_a_weight_stays_at_its_stride():
         level_up(ours) == theirs for ours, theirs in back.items()
     )
 
+    cfg = load_config("yolo-rad.py", {"model.switches.dyhead": False}).model
+    assert meet_needs(cfg, needs_of(three, ("person",))) == ["model.class_width=64"]
+
     eleven = filled("yolo11n.py")
     fa = origins(eleven, "fa-yolo.py")
     assert all(ours == theirs for ours, theirs in fa.items())

@@ -17,7 +17,7 @@ from mmengine.model import BaseDataPreprocessor
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
-from pedestrian_ext.compat.plain import nested_dicts
+from pedestrian_ext.compat.plain import with_a_class
 from pedestrian_ext.data.loading.augment import GREY
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.models.heads.detections import TestConfig, in_original_pixels
@@ -103,10 +103,7 @@ class Adapter(BaseDetector):
         data_preprocessor: dict | None = None,
         **parts: Any,
     ) -> None:
-        parts = ConfigDict(copy.deepcopy(parts))  # mmdet writes into its configs.
-        for _, part in nested_dicts(parts, ""):
-            if part.get("num_classes", 1) is None:  # No dataset has given the count.
-                part["num_classes"] = 1
+        parts = with_a_class(ConfigDict(copy.deepcopy(parts)))  # mmdet writes into its configs.
         self.keep = TestConfig(**(test_cfg or {}))
         super().__init__(
             data_preprocessor=data_preprocessor or SamplePreprocessor(), test_cfg=self._test_cfg(), **parts
@@ -137,7 +134,7 @@ class Adapter(BaseDetector):
         """mmdet's losses are means. As with our other models, these are sums over the images of a step."""
         images = len(batch_inputs) * get_world_size()
         return {
-            name: (sum(value) if isinstance(value, list) else value).sum() * images
+            name: (torch.stack(value) if isinstance(value, list) else value).sum() * images
             for name, value in super().loss(batch_inputs, batch_data_samples).items()
             if "loss" in name
         }

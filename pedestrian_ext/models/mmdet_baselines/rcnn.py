@@ -14,6 +14,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from pedestrian_ext.data.loading.masks import MASK_SIDE
+from pedestrian_ext.errors import InputError
 from pedestrian_ext.models.mmdet_baselines.adapter import Adapter, give_float32
 from pedestrian_ext.precision import full_precision, widened
 
@@ -27,6 +28,8 @@ class PedestrianRCNN(Adapter, TwoStageDetector):
     """
 
     def __init__(self, test_proposals: dict, **kwargs: Any) -> None:
+        if unused := sorted({"nms_pre", "multi_label"} & set(kwargs.get("test_cfg") or ())):
+            raise InputError(f"An R-CNN has no model.test_cfg.{unused[0]}. See model.test_proposals instead.")
         self.test_proposals = test_proposals
         super().__init__(**kwargs)
         rois = self.roi_head
@@ -41,7 +44,8 @@ class PedestrianRCNN(Adapter, TwoStageDetector):
     def loss(self, batch_inputs: Tensor, batch_data_samples: list[DetDataSample]) -> dict[str, Tensor]:
         losses = super().loss(batch_inputs, batch_data_samples)
         if "loss_cls" not in losses:  # Every proposal was ignored. Other processes still await a gradient.
-            losses["loss_cls"] = sum(0 * x.sum() for x in self.roi_head.bbox_head.fc_cls.parameters())
+            layer = self.roi_head.bbox_head.fc_cls
+            losses["loss_cls"] = 0 * (layer.weight.sum() + layer.bias.sum())
         return losses
 
     def _detect(self, images: Tensor, samples: list[DetDataSample]) -> list[InstanceData]:
@@ -77,6 +81,11 @@ class BoxRelativeMaskHead(FCNMaskHead):
 
     Without ``masks``, the box is the mask.
     """
+
+    def init_weights(self) -> None:
+        super().init_weights()
+        # mmdet's spread grows as classes get fewer. With one, the logits are so large that training diverges.
+        nn.init.normal_(self.conv_logits.weight, std=0.001)
 
     def get_targets(
         self,

@@ -25,7 +25,7 @@ class PedestrianSSD(Adapter, SingleStageDetector):
             self._prepare_softmax(classes[-1], head.num_classes)
             boxes.register_forward_hook(give_float32)
         for level in self.neck.extra_layers:
-            level[-1].conv.register_forward_pre_hook(_fill_kernel)
+            level[-1].conv.register_forward_pre_hook(_pad_small_map)
 
     def _detect(self, images: Tensor, samples: list[DetDataSample]) -> list[InstanceData]:
         head = self.bbox_head
@@ -43,10 +43,9 @@ class PedestrianSSD(Adapter, SingleStageDetector):
         return list(map(detect, rows(logits, head.cls_out_channels).softmax(-1)[..., :-1], rows(deltas, 4)))
 
 
-def _fill_kernel(conv: Any, inputs: tuple[Tensor]) -> Tensor:
-    """At 256 px or less, the last map is smaller than its 4x4 kernel."""
-    height, width = (
-        max(kernel - 2 * padding - side, 0)
-        for kernel, padding, side in zip(conv.kernel_size, conv.padding, inputs[0].shape[2:], strict=True)
-    )
+def _pad_small_map(conv: Any, inputs: tuple[Tensor]) -> Tensor:
+    """At 256 px or less, the last map is smaller than its 4x4 kernel. At 128 or less, a strided layer gets
+    a map of one column, for which oneDNN's bf16 gradient holds garbage. Zeros leave its output as it is."""
+    least = max(conv.kernel_size[0] - 2 * conv.padding[0], conv.stride[0])
+    height, width = (max(least - side, 0) for side in inputs[0].shape[2:])
     return F.pad(inputs[0], (0, width, 0, height)) if height or width else inputs[0]
