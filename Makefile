@@ -31,7 +31,7 @@ benchmark: install $(PEER)
 gpu: install $(PEER)
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'PyTorch finds no GPU.')"
 	$(BIN)/python -m pytest tests/engine/test_cuda.py
-	$(BIN)/python benchmarks/training.py --peer $(PEER) --sizes 640 --batches 8 16 64 --images 640 \
+	$(BIN)/python benchmarks/training.py --peer $(PEER) --sizes 640 --batches 8 16 64 --images 1280 \
 		--out gpu-benchmark.md $${DATA:+"$$DATA"}
 
 $(VENV)/pyvenv.cfg:

@@ -4,9 +4,9 @@
     python benchmarks/training.py [DATA] [--models yolo11n] [--against ultralytics mmyolo] [--sizes 320]
 
 Without DATA, the images are generated. Each trainer has a process of its own, with the same threads, batch
-and images. They take turns epoch by epoch. The schedule is long, so mosaic is on. Validation and checkpoints
-are not timed. The first epoch is shown apart: it includes the start, any compiling, and our decoding of the
-images. Peak memory is the GPU's if there is one, else the main process's. This needs Linux or macOS.
+and images. On a CPU they take turns epoch by epoch. The schedule is long, so mosaic is on. Validation and
+checkpoints are not timed. The first epoch is shown apart: it includes the start, the peer's compiling and
+our decoding of the images. Peak memory is the GPU's, else the main process's. This needs Linux or macOS.
 """
 
 import argparse
@@ -24,6 +24,7 @@ import torch
 from copies import write_copies
 
 from pedestrian_ext.data.generated import write_dataset
+from pedestrian_ext.files import cache_dir
 from pedestrian_ext.precision import fastest_precision
 
 SCHEDULE = 100
@@ -63,6 +64,7 @@ class Trainer:
             "pipe": theirs,
         }
         env = {"PEDEXT_CACHE": str(folder), "YOLO_CONFIG_DIR": str(scratch), "YOLO_OFFLINE": "true"}
+        env["NUMBA_CACHE_DIR"] = str(cache_dir("kernels"))  # These are compiled once on a machine.
         self.log, self.reports, self.epochs = folder / "log", os.fdopen(ours), []
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
@@ -79,7 +81,6 @@ class Trainer:
         self._await_epoch()
 
     def run_epoch(self) -> None:
-        time.sleep(1)  # The trainer before may still be writing its checkpoint.
         os.write(self.process.stdin.fileno(), b"\n")
         self._await_epoch()
 
@@ -115,15 +116,19 @@ def describe_machine(precision: str | None) -> str:
 
 
 def rows(job: dict, peers: list[str], epochs: int, scratch: Path) -> list[list[str]]:
-    trainers = {side: Trainer(side, job, scratch) for side in ("ours", *peers)}
-    for trainer in [*trainers.values()] * epochs:
-        trainer.run_epoch()
-    for trainer in trainers.values():
-        trainer.process.communicate()
+    trainers = {}
+    # A GPU's trainer would keep its memory and go on loading while it waited for its turn.
+    for group in [[side] for side in ("ours", *peers)] if torch.cuda.is_available() else [["ours", *peers]]:
+        trainers |= {side: Trainer(side, job, scratch) for side in group}
+        for side in group * epochs:
+            time.sleep(len(group) > 1)  # The trainer before may still be writing its checkpoint.
+            trainers[side].run_epoch()
+        for side in group:
+            trainers[side].process.communicate()
     ours, table = trainers["ours"], []
     for peer in peers or [None]:
         sides = [ours, trainers[peer]] if peer else [ours]
-        rates = [job["images"] / side.median("seconds") for side in sides]
+        rates = [side.epochs[0].get("images", job["images"]) / side.median("seconds") for side in sides]
         cells = [
             " / ".join(f"{rate:.1f}" for rate in rates),
             f"{rates[0] / rates[1]:.2f}x" if peer else "",

@@ -12,9 +12,7 @@ model = dict(
         head_module=dict(type="RTMDetSepBNHeadModule", num_classes=None, in_channels=256, widen_factor=0.375),
     ),
     train_cfg=dict(
-        assigner=dict(
-            type="ImageByImage", assigner=dict(type="BatchDynamicSoftLabelAssigner", num_classes=None)
-        )
+        assigner=dict(type="ImageByImage", assigner=dict(type="LeanSoftLabelAssigner", num_classes=None))
     ),
     test_cfg=dict(score_thr=0.001, nms=dict(type="nms", iou_threshold=0.7), max_per_img=1000),
 )

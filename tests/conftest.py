@@ -13,6 +13,8 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["PEDEXT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    # Tests that start with an empty cache of their own need not compile the kernels again.
+    os.environ.setdefault("NUMBA_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
 
 
 @pytest.fixture(scope="session")

@@ -29,4 +29,6 @@ class WeightAverage:
 
 
 def _floats(model: nn.Module) -> list[Tensor]:
-    return [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
+    """Each tensor once, although layers that share one each list it."""
+    tensors = dict.fromkeys(model.state_dict(keep_vars=True).values())
+    return [tensor.detach() for tensor in tensors if tensor.is_floating_point()]

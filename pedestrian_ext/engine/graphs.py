@@ -8,7 +8,8 @@ from torch import nn
 
 from pedestrian_ext.engine.console import say
 from pedestrian_ext.models.detector import PedestrianYOLO
-from pedestrian_ext.models.layout import is_known
+from pedestrian_ext.models.layers.dyhead import DeformBranch
+from pedestrian_ext.models.layers.norm import has_hooks
 from pedestrian_ext.models.recording import CudaGraphs, Recording
 
 # A graph keeps its memory, and an epoch's smaller last batch and the scoring need their own beside it.
@@ -16,9 +17,16 @@ SHARE_OF_MEMORY = 0.4
 
 
 def can_be_recorded(model: nn.Module) -> bool:
-    """A replay runs no Python, so it would skip a hook and repeat whatever a user's block once chose."""
-    plain = (is_known(m) and not (m._forward_hooks or m._forward_pre_hooks) for m in model.modules())
-    return type(model) is PedestrianYOLO and all(plain)
+    """A replay runs no Python, so it would skip a hook and repeat whatever a foreign block once chose.
+
+    Some releases of torchvision launch the deformable convolution on a stream that is not recorded.
+    """
+
+    def is_plain(module: nn.Module) -> bool:
+        known = type(module).__module__.partition(".")[0] in ("pedestrian_ext", "torch")
+        return known and not (isinstance(module, DeformBranch) or has_hooks(module))
+
+    return isinstance(model, PedestrianYOLO) and all(map(is_plain, model.modules()))
 
 
 @contextmanager
@@ -32,9 +40,10 @@ def recorded(model: nn.Module, shape: tuple[int, ...], dtype: torch.dtype, wante
         model.recording = Recording(model.train(), sample, CudaGraphs())
     except RuntimeError as error:
         say(f"Note: training without CUDA graphs, which is slower: {str(error).splitlines()[0]}")
-    torch.cuda.empty_cache()
-    if torch.cuda.memory_reserved() > SHARE_OF_MEMORY * torch.cuda.mem_get_info()[1]:
-        model.recording = None  # A step this large keeps the GPU busy anyway.
+    else:
+        torch.cuda.empty_cache()
+        if torch.cuda.memory_reserved() > SHARE_OF_MEMORY * torch.cuda.mem_get_info()[1]:
+            model.recording = None  # A step this large keeps the GPU busy anyway.
     try:
         yield
     finally:

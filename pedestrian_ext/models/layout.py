@@ -33,10 +33,6 @@ class SubsamplingConv2d(nn.Conv2d):
         )
 
 
-def is_known(module: nn.Module) -> bool:
-    return type(module).__module__.partition(".")[0] in KNOWN_TO_WORK
-
-
 def use_channels_last(model: nn.Module) -> None:
     """Converts a model's kernels. A block from elsewhere keeps the usual layout and is given inputs in it,
     since ``Tensor.view`` often fails on ours. It can opt in with the attribute ``channels_last = True``."""
@@ -52,7 +48,7 @@ def use_channels_last(model: nn.Module) -> None:
         if parameter.dim() == 4:
             parameter.data = parameter.data.to(memory_format=torch.channels_last)
     for child in model.children():
-        if getattr(child, "channels_last", is_known(child)):
+        if getattr(child, "channels_last", type(child).__module__.partition(".")[0] in KNOWN_TO_WORK):
             use_channels_last(child)
         else:
             child.register_forward_pre_hook(_give_contiguous)

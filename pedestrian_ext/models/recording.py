@@ -63,7 +63,6 @@ class Recording:
                 self._forward()
                 self._backward()
             expected = self._result()
-            self.outputs = ()
             self.replay_forward, self.replay_backward = (
                 graphs.record(self._forward),
                 graphs.record(self._backward),
@@ -86,6 +85,7 @@ class Recording:
         return _Replayed.apply(self, self.parameters[0])
 
     def _forward(self) -> None:
+        self.outputs = ()  # Else the maps of the pass before would be kept through this one.
         # With autocast's cache, the graph would hold stale copies of the weights.
         dtype = self.images.dtype
         mixed = dtype != torch.float32

@@ -16,13 +16,20 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 
 
 @pytest.mark.parametrize("config", ["fa-yolo.py", "yolo-rad.py"])
-def test_the_loss_equals_the_cpus(config):
-    model, images = build(config), torch.rand(2, 3, 160, 160)
+def test_the_loss_and_the_gradient_equal_the_cpus(config):
+    model, images = build(config), torch.rand(2, 3, 160, 160).contiguous(memory_format=torch.channels_last)
+    use_channels_last(model)
     batch = {"bboxes_labels": random_rows([40, 0], 160), "ignored_labels": random_rows([2, 1], 160)}
-    expected = model.loss(images, batch)
+
+    def result(device):
+        losses = model.to(device).loss(images.to(device), {name: x.to(device) for name, x in batch.items()})
+        gradients = torch.autograd.grad(model.parse_losses(losses)[0], list(model.backbone.parameters()))
+        return losses, torch.cat([x.flatten() for x in gradients]).cpu()
+
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        losses = model.cuda().loss(images.cuda(), {name: rows.cuda() for name, rows in batch.items()})
+        (expected, right), (losses, gradient) = result("cpu"), result("cuda")
     assert_close(losses, expected, rtol=1e-2, atol=1e-3, check_device=False)
+    assert (gradient - right).norm() < 0.02 * right.norm()
 
 
 @pytest.mark.parametrize("precision", [None, "fp16"])
@@ -40,7 +47,7 @@ def test_a_run_trains_resumes_and_scores_alike_on_the_cpu(scenes, tmp_path, conf
     assert on_gpu == pytest.approx(on_cpu, rel=1e-3)
 
 
-@pytest.mark.parametrize("config", ["yolov8n.py", "fa-yolo.py", "yolo-rad.py"])
+@pytest.mark.parametrize("config", ["yolov8n.py", "fa-yolo.py", "yolo-world-n.py"])
 def test_a_replayed_step_equals_the_plain_one_and_never_waits(config):
     model = build(config).cuda()
     use_channels_last(model)

@@ -23,6 +23,8 @@ def test_every_baseline_of_both_papers_is_shipped():
 @pytest.mark.parametrize("config", MODELS)
 def test_a_model_trains_a_step_and_predicts(config, scenes):
     cfg = load_config(config, {"data_root": str(scenes), "img_size": SIDE, "batch_size": 2, "num_workers": 0})
+    if "rcnn" in config:  # Their heads cost as much for a tiny image as for a large one.
+        cfg.model.train_cfg.rcnn.sampler.num = cfg.model.test_proposals.max_per_img = 16
     assert (cfg.model.test_cfg.score_thr, cfg.model.test_cfg.max_per_img) == (0.001, 1000)
     cfg.model.test_cfg.score_thr = 0  # An untrained model is sure of nothing.
     runner = PedestrianRunner(cfg)

@@ -5,6 +5,7 @@ import copy
 
 import pytest
 import torch
+from mmdet.models.layers import DropBlock
 from networks import build, random_rows
 from torch import nn
 from torch.testing import assert_close
@@ -102,6 +103,9 @@ def test_a_users_block_or_hook_is_never_recorded():
         assert not can_be_recorded(model)
     model.fusion = Mine()
     assert not can_be_recorded(model)
+    model.fusion = DropBlock(0.1, 3)  # It counts its steps in Python.
+    assert not can_be_recorded(model)
+    assert can_be_recorded(build("yolo-world-n.py")) and not can_be_recorded(build("yolo-rad.py"))
 
 
 def test_fused_sgd_survives_an_overflow_at_its_first_step():

@@ -12,6 +12,7 @@ from torch.testing import assert_close
 
 from pedestrian_ext.compat.plain import nested_dicts
 from pedestrian_ext.engine.configs import load_config
+from pedestrian_ext.engine.ema import WeightAverage
 from pedestrian_ext.engine.settings import set_class_count
 from pedestrian_ext.models.layout import use_channels_last
 
@@ -112,3 +113,14 @@ def test_with_one_class_the_score_that_trains_is_the_score_that_predicts():
     )
     loss = model.loss(images, {"bboxes_labels": torch.empty(0, 6)})["loss_obj"]
     assert_close(loss, expected * len(images) * (64 / 640) ** 2)
+
+
+def test_rtmdets_shared_kernels_are_averaged_like_any_other():
+    model = build("rtmdet-tiny.py")
+    average = WeightAverage(model, decay=0.9, ramp=0)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 1
+    average.update()
+    for averaged, latest in zip(average.model.parameters(), model.parameters(), strict=True):
+        assert_close(averaged, latest - 0.9)

@@ -67,3 +67,10 @@ def test_the_threads_change_nothing_and_stay_as_set():
     finally:
         torch.set_num_threads(before)
     assert_close(*found, rtol=0, atol=0)
+
+
+def test_a_hook_or_a_model_in_bfloat16_takes_pytorchs_path():
+    x, norm, seen = torch.randn(2, 8, 5, 5).contiguous(memory_format=torch.channels_last), batch_norm(8), []
+    with norm.register_forward_hook(lambda *arguments: seen.append(arguments[-1])):
+        assert_close(normalised(x, norm, nn.ReLU()), seen[0].relu())
+    assert normalised(x.bfloat16(), norm.bfloat16(), nn.ReLU()).dtype == torch.bfloat16

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from pedestrian_ext.files import cache_dir
+
 
 def normalised(x: Tensor, norm: nn.Module, activation: nn.Module) -> Tensor:
     """``activation(norm(x))``."""
@@ -18,14 +20,20 @@ def normalised(x: Tensor, norm: nn.Module, activation: nn.Module) -> Tensor:
         and x.is_cpu
         and x.dtype in (torch.float32, torch.bfloat16)
         and norm.affine
+        and norm.weight.dtype == torch.float32
         and norm.track_running_stats
         and norm.momentum is not None
         and x.numel() > x.shape[1]  # PyTorch refuses a single value, and says why.
         and x.is_contiguous(memory_format=torch.channels_last)
+        and not (has_hooks(norm) or has_hooks(activation))
         and (slope := _slope(activation)) is not None
     ):
         return _Fused.apply(x, norm.weight, norm.bias, norm, slope)
     return activation(norm(x))
+
+
+def has_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
 
 
 def _slope(activation: nn.Module) -> float | None:
@@ -41,6 +49,8 @@ def _kernels(threads: int) -> ModuleType:
     """Numba is imported only here, since nothing else should wait for it."""
     import numba
 
+    # Its own choices are the package's folder and the home folder, and neither need be writable.
+    numba.config.CACHE_DIR = numba.config.CACHE_DIR or str(cache_dir("kernels"))
     from pedestrian_ext.models.layers import norm_kernels
 
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))

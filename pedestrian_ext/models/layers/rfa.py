@@ -37,7 +37,8 @@ class RFAConv(nn.Module):
 
     def attention(self, x: Tensor) -> Tensor:
         """The weights of the nine features, as (batch, h, w, 9, channels)."""
-        pooled = F.avg_pool2d(x, 3, self.stride, 1).permute(0, 2, 3, 1).unsqueeze(3)
+        # On CUDA, the pool's own padding shifts its gradient by a pixel in our layout (pytorch#188344).
+        pooled = F.avg_pool2d(F.pad(x, (1, 1, 1, 1)), 3, self.stride).permute(0, 2, 3, 1).unsqueeze(3)
         logits = pooled * self.logits.weight.view(9, -1).to(pooled.dtype)
         # A CPU's softmax is vectorised only over 32 channels of 16 bits, or 16 of 32.
         return (widened(logits) if self.in_channels < 32 else logits).softmax(3).to(logits.dtype)

@@ -1,7 +1,11 @@
 """MMYOLO's dense assigners, with the same results in memory that a crowd cannot exhaust."""
 
 import torch
-from mmyolo.models.task_modules.assigners import BatchATSSAssigner, BatchTaskAlignedAssigner
+from mmyolo.models.task_modules.assigners import (
+    BatchATSSAssigner,
+    BatchDynamicSoftLabelAssigner,
+    BatchTaskAlignedAssigner,
+)
 from mmyolo.registry import TASK_UTILS
 from torch import Tensor, nn
 
@@ -50,3 +54,22 @@ class LeanATSSAssigner(BatchATSSAssigner):
 class LeanTaskAlignedAssigner(BatchTaskAlignedAssigner):
     def select_topk_candidates(self, alignment_gt_metrics: Tensor, topk_mask: Tensor) -> Tensor:
         return _marked(alignment_gt_metrics, alignment_gt_metrics.topk(self.topk).indices, topk_mask)
+
+
+@TASK_UTILS.register_module()
+class LeanSoftLabelAssigner(BatchDynamicSoftLabelAssigner):
+    """MMYOLO sorts every cell for every box, and then loops over the boxes."""
+
+    def dynamic_k_matching(
+        self, cost_matrix: Tensor, pairwise_ious: Tensor, pad_bbox_flag: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Costs and IoUs are (images, cells, boxes). Returns the positives' IoUs, their boxes and their mask."""
+        most = min(self.topk, cost_matrix.shape[1])
+        wanted = pairwise_ious.topk(most, 1).values.sum(1, keepdim=True).int().clamp(min=1) * pad_bbox_flag.mT
+        taken = torch.arange(most, device=wanted.device)[:, None] < wanted
+        cheapest = cost_matrix.topk(most, 1, largest=False).indices
+        claims = torch.zeros_like(cost_matrix, dtype=torch.uint8).scatter_(1, cheapest, taken.byte())
+        counts = claims.sum(2)
+        owners = torch.where(counts > 1, cost_matrix.argmin(2), claims.argmax(2))
+        positive = counts > 0
+        return pairwise_ious.gather(2, owners[..., None])[positive, 0], owners[positive], positive

@@ -1,6 +1,7 @@
 """MMYOLO's networks and losses on our batches, with our ignore regions and our choice of detections."""
 
 import contextlib
+import functools
 import io
 from collections.abc import Sequence
 
@@ -16,6 +17,8 @@ from pedestrian_ext.compat.plain import with_a_class
 from pedestrian_ext.models.heads.detections import TestConfig, detections, in_original_pixels
 from pedestrian_ext.models.heads.grid import Grid
 from pedestrian_ext.precision import full_precision, widened
+
+_grid = functools.lru_cache(1)(Grid)
 
 
 @MODELS.register_module()
@@ -91,7 +94,7 @@ class MMYOLODetector(SingleStageDetector):
         """Inside an ignore region, no score is pushed down. Acting on the gradient suits any loss."""
         head = self.bbox_head
         levels = maps[2] if head.loss_obj else maps[0]
-        grid = Grid([x.shape[2:] for x in levels], head.featmap_strides, regions.device)
+        grid = _grid(tuple(x.shape[2:] for x in levels), tuple(head.featmap_strides), regions.device)
         inside = grid.ignored(regions, len(levels[0]), head.num_classes).mT
         if head.loss_obj:  # Objectness is the only score with a background loss, and it knows no class.
             inside = inside.any(1, keepdim=True)
