@@ -159,6 +159,7 @@ class PedestrianRunner(QuietRunner):
             source = weights.source if is_remote(weights.source) else str(locate(weights.source).absolute())
             report = {"checkpoint": source, "img_size": self.cfg.img_size, "split": split}
             report |= {"settings": plain(self.cfg.to_dict())}
+            report |= {"saved": {key: weights.meta.get(key) for key in ("epoch", "val")}}
             write_json(folder / SCORES, {**report, "dataset": dataset, "metrics": metrics})
         return flat(metrics)
 
