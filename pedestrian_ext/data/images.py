@@ -54,9 +54,13 @@ def from_pillow(image: Image.Image) -> NDArray[np.uint8]:
 
     if (turn := _UPRIGHT.get(_orientation(image))) is not None:
         image = image.transpose(turn)
+    if image.mode == "F":  # They may run to 1 or to 255, and Pillow would make the former black.
+        raise ValueError("its pixels are floating-point numbers, not of 8 or 16 bits")
     if image.mode.startswith("I"):
         # Pillow's own conversion would clip 16-bit grey at 255, leaving a white image.
-        grey = (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
+        values = np.asarray(image).clip(0, 65535)
+        is_8_bit = image.mode == "I" and values.max() < 256  # 32-bit integers do not say what range they use.
+        grey = (values if is_8_bit else values >> 8).astype(np.uint8)
         return np.repeat(grey[..., None], 3, axis=2)
     rgb = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
     return np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), np.uint8)
@@ -126,18 +130,26 @@ def check_images(annotations: Annotations) -> None:
 
 @contextmanager
 def _opened(path: str | Path) -> Iterator[Image.Image]:
-    too_large = f"{path} has more than the limit of {MAX_PIXELS:,} pixels. Scale it down or cut it up."
+    with readable(path), Image.open(path, formats=_FORMATS) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        image.filename = ""  # Else Pillow maps an uncompressed TIFF into memory, and garbles a sideways one.
+        yield image
+
+
+@contextmanager
+def readable(path: str | Path) -> Iterator[None]:
+    """Turns Pillow's errors into one that names the image."""
     try:
-        with Image.open(path, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise InputError(too_large)
-            yield image
+        yield
     except FileNotFoundError:
         raise InputError(
             f"{path} is missing. Restore it, or set image_root (--image-root) to the images' folder."
         ) from None
     except Image.DecompressionBombError:
-        raise InputError(too_large) from None
+        raise InputError(
+            f"{path} has more than the limit of {MAX_PIXELS:,} pixels. Scale it down or cut it up."
+        ) from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise InputError(f"{path} cannot be read as an image ({error}). Replace or remove it.") from None
 

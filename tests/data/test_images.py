@@ -68,6 +68,17 @@ def test_limit_is_checked_in_the_header(tmp_path, side):
         read_image(tmp_path / "a.ppm")
 
 
+def test_tiffs_that_pillow_alone_would_garble_or_blacken(tmp_path):
+    grey = np.random.default_rng(0).integers(0, 256, (6, 10), np.uint8)
+    Image.fromarray(np.rot90(grey)).save(tmp_path / "sideways.tif", tiffinfo={0x0112: 6})
+    Image.fromarray(grey.astype(np.int32)).save(tmp_path / "integers.tif")
+    for name in "sideways.tif", "integers.tif":
+        np.testing.assert_array_equal(read_image(tmp_path / name), np.dstack([grey] * 3))
+    Image.fromarray(grey / np.float32(255)).save(tmp_path / "floats.tif")
+    with pytest.raises(InputError, match=r"floats\.tif.*floating-point"):
+        read_image(tmp_path / "floats.tif")
+
+
 def test_one_error_names_each_fault(tmp_path):
     content = coco({f"{name}.jpg": [{}] for name in "abcd"})
     write(tmp_path, {"val.json": content, "a.jpg": (100, 50), "b.jpg": "text"})
