@@ -1,6 +1,5 @@
 """A run's model, opened to see what it finds before NMS, in other light, and inside."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -43,7 +42,7 @@ class Probe:
 
     def detect(self, images: Sequence[int], pixels: Iterable[Pixels]) -> Iterator[Detections]:
         """What scoring would keep in images from ``read``, however they have been changed since."""
-        for image, found in zip(images, _quietly(self.detector.stream(pixels)), strict=True):
+        for image, found in zip(images, self.detector.stream(pixels), strict=True):
             scale = np.tile(self.annotations.sizes[image] / self._sizes[image], 2)
             kept = _detections(found.take(slice(self._limit("max_per_img"))))
             yield kept.with_boxes(kept.boxes * scale)
@@ -54,7 +53,7 @@ class Probe:
         lowest = np.ones(len(counts))
         np.minimum.at(lowest, self.saved.images, self.saved.scores)
         floors = np.where(counts < (self._limit("max_per_img") or np.inf), 0, lowest)
-        results = _quietly(self._loose.stream(map(self.annotations.path, images)))
+        results = self._loose.stream(map(self.annotations.path, images))
         for image, found in zip(images, results, strict=True):
             entered = _detections(found.take(slice(self._limit("nms_pre"))))
             yield entered[entered.scores > floors[image]]
@@ -83,10 +82,3 @@ class Probe:
 def _detections(found: Found) -> Detections:
     boxes, scores = found.boxes.astype(float), found.scores.astype(float)
     return Detections(np.zeros(len(scores), np.int64), boxes, scores, found.labels)
-
-
-def _quietly(results: Iterator[Found]) -> Iterator[Found]:
-    """At scoring's threshold DETR always fills its queries, which is no news here."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "This model gives at most")
-        yield from results

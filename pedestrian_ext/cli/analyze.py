@@ -38,19 +38,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from pedestrian_ext.analysis.command import PAGE, analyze
+    from pedestrian_ext.inference.network import caveats_as_notes
 
-    values = analyze(
-        [folder for folder in (args.first, args.second) if folder is not None],
-        args.out,
-        layers=args.layer,
-        sample=args.sample,
-        seed=args.seed,
-        data_root=args.data_root,
-        image_root=args.image_root,
-        device=args.device,
-        imports=args.imports,
-        run_model=not args.no_model,
-    )
+    with caveats_as_notes():
+        values = analyze(
+            [folder for folder in (args.first, args.second) if folder is not None],
+            args.out,
+            layers=args.layer,
+            sample=args.sample,
+            seed=args.seed,
+            data_root=args.data_root,
+            image_root=args.image_root,
+            device=args.device,
+            imports=args.imports,
+            run_model=not args.no_model,
+        )
     if args.json:
         print(json.dumps(values, indent=1))
         return

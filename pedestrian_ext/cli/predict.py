@@ -1,8 +1,6 @@
 """``pedext predict``: detects people in images or video."""
 
 import argparse
-import sys
-import warnings
 
 from pedestrian_ext.cli.model_options import add_import_option
 
@@ -40,14 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from pedestrian_ext.inference.network import Caveat
+    from pedestrian_ext.inference.network import caveats_as_notes
     from pedestrian_ext.inference.predict import predict
 
-    def show(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
-        if category is Caveat:  # The libraries' warnings are about their own code.
-            print(f"note: {message}", file=sys.stderr)
-
     options = {name: getattr(args, name) for name in DETECTOR_OPTIONS}
-    with warnings.catch_warnings():
-        warnings.showwarning = show
+    with caveats_as_notes():
         predict(args.model, args.source, args.out, not args.no_drawings, args.overwrite, **options)

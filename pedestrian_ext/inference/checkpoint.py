@@ -4,8 +4,7 @@ import pedestrian_ext.models  # noqa: F401
 
 # isort: split
 import copy
-import importlib
-import sys
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,9 @@ from pedestrian_ext.engine import faults, settings
 from pedestrian_ext.engine.checkpoints import load_exactly, read_checkpoint
 from pedestrian_ext.engine.machine import choose_device
 from pedestrian_ext.errors import InputError
+from pedestrian_ext.inference.imports import imported
 from pedestrian_ext.inference.network import Card, Found, Prepared, threshold_for
+from pedestrian_ext.inference.postprocess import is_plain_nms
 from pedestrian_ext.models.heads.detections import TestConfig
 from pedestrian_ext.models.layout import use_channels_last
 
@@ -49,8 +50,8 @@ class TorchNetwork:
                 f"{path} does not say which model its weights are for. Use a checkpoint that pedext train "
                 "wrote from one of this package's configs, or one from pedext convert."
             )
-        for module in imports:
-            _import(module)
+        self._modules = [imported(module) for module in imports]
+        self._lock = threading.Lock()  # Models keep state between calls, such as the last input's grid.
         with faults.blamed_on(f"The model in {path} cannot be built"):
             self.card = _card(checkpoint["meta"])
             self.threshold = threshold_for(self.card, threshold)
@@ -71,7 +72,7 @@ class TorchNetwork:
             test_cfg.nms.iou_threshold = nms_iou
         cfg.test_cfg = test_cfg
         try:
-            with sealed(cfg), torch.random.fork_rng(devices=[]):
+            with sealed(cfg, self._modules), torch.random.fork_rng(devices=[]):
                 return MODELS.build(cfg)
         except Refused as refusal:
             raise InputError(
@@ -85,7 +86,7 @@ class TorchNetwork:
         if not hasattr(self.model, "candidates"):
             return f"it is a {type(self.model).__name__}, and only the YOLO models and RTMDet can be"
         nms = self.card.settings["config"]["model"]["test_cfg"].get("nms", {})
-        if nms.get("type", "nms") != "nms" or nms.keys() & {"offset", "score_threshold", "max_num"}:
+        if not is_plain_nms(nms):
             return f"its NMS is not the plain one: {nms}"
         return None
 
@@ -93,7 +94,7 @@ class TorchNetwork:
         inputs = torch.from_numpy(np.stack([image.pixels for image in batch])).permute(0, 3, 1, 2)
         samples = [DetDataSample(metainfo=image.meta) for image in batch]
         # As in scoring: cuDNN would otherwise round to TF32.
-        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with self._lock, torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             outputs = self.model.test_step({"inputs": inputs, "data_samples": samples})
         return [self._found(output.pred_instances) for output in outputs]
 
@@ -136,14 +137,3 @@ def _device(wanted: str | None) -> torch.device:
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise InputError(f"There is no {wanted}. PyTorch finds {torch.cuda.device_count()} GPUs.")
     return torch.device(wanted or kind)
-
-
-def _import(module: str | Path) -> None:
-    """Imports a module by its name, or by the path of its file or folder."""
-    path = Path(module).expanduser()
-    is_path = path.suffix == ".py" or path.is_dir()
-    if is_path and (folder := str(path.absolute().parent)) not in sys.path:
-        sys.path.append(folder)
-        importlib.invalidate_caches()
-    with faults.blamed_on(f"{module} cannot be imported"):
-        importlib.import_module(path.stem if is_path else str(module))

@@ -5,12 +5,14 @@ On a CPU that is a graph for ONNX Runtime. It is cached, so the next start does 
 
 import hashlib
 import shutil
+import threading
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pedestrian_ext import __version__
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.files import cache_dir, replacing
 from pedestrian_ext.inference.libraries import needs
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from pedestrian_ext.inference.checkpoint import TorchNetwork
 
 CACHED_GRAPHS = 16
+NAME_LENGTH = 32
+_OPENING = threading.Lock()  # Building and tracing a model both alter state that the whole process shares.
 
 
 def open_checkpoint(
@@ -31,20 +35,21 @@ def open_checkpoint(
     imports: Sequence[str | Path],
     eager: bool,
 ) -> Network:
-    name = None if eager else _cache_name(path)
-    # Only PyTorch can say whether it finds a GPU, but it finds none without a driver.
-    if name and (device == "cpu" or (device is None and not _has_gpu_driver())):
-        with suppress(OSError, InputError):
-            return OnnxRuntime(cache_dir("graphs") / name, threshold, nms_iou)
-    with needs("pedestrian_ext with its dependencies, or use a model that was exported where they are"):
-        from pedestrian_ext.inference.checkpoint import TorchNetwork
+    # A user's module may change what the model computes, while the checkpoint stays the same.
+    name = None if eager or imports else _cache_name(path)
+    with _OPENING:
+        # Only PyTorch can say whether it finds a GPU, but it finds none without a driver.
+        if name and (device == "cpu" or (device is None and not _has_gpu_driver())):
+            with suppress(OSError, InputError):
+                return OnnxRuntime(cache_dir("graphs") / name, threshold, nms_iou)
+        with needs("pedestrian_ext with its dependencies, or use a model that was exported where they are"):
+            from pedestrian_ext.inference.checkpoint import TorchNetwork
 
-    network = TorchNetwork(path, threshold, nms_iou, device, imports)
-    if not name or network.device.type != "cpu" or (content := _compiled(network, path)) is None:
-        return network
-    if name == _cache_name(path):  # A run that is still training may have replaced the file meanwhile.
-        with suppress(OSError):  # Without a cache, the next start compiles again.
-            _keep(content, cache_dir("graphs") / name)
+        network = TorchNetwork(path, threshold, nms_iou, device, imports)
+        if not name or network.device.type != "cpu" or (content := _compiled(network, path)) is None:
+            return network
+        if name == _cache_name(path):  # A run that is still training may have replaced the file meanwhile.
+            _keep(content, name)
     return OnnxRuntime(path, threshold, nms_iou, content=content)
 
 
@@ -69,18 +74,27 @@ def _compiled(network: "TorchNetwork", path: Path) -> bytes | None:
 def _cache_name(checkpoint: Path) -> str:
     """It changes with the checkpoint's content, and with the code that turns it into a graph."""
     digest = hashlib.sha256(checkpoint.read_bytes())
-    package = Path(__file__).parents[1]
-    for file in sorted([*package.glob("models/**/*.py"), *package.glob("inference/*.py")]):
-        digest.update(file.read_bytes())
-    return f"{digest.hexdigest()[:32]}.onnx"
+    digest.update(__version__.encode())
+    for part in "compat", "inference", "models":
+        for file in sorted((Path(__file__).parents[1] / part).rglob("*.py")):
+            digest.update(file.read_bytes())
+    return f"{digest.hexdigest()[:NAME_LENGTH]}.onnx"
 
 
 def _has_gpu_driver() -> bool:
     return any(map(shutil.which, ("nvidia-smi", "rocm-smi"))) or any(Path("/dev").glob("nvidia*"))
 
 
-def _keep(content: bytes, file: Path) -> None:
-    with replacing(file) as scratch:
-        scratch.write_bytes(content)
-    for old in sorted(file.parent.iterdir(), key=lambda path: -path.stat().st_mtime)[CACHED_GRAPHS:]:
-        old.unlink()
+def _keep(content: bytes, name: str) -> None:
+    try:
+        folder = cache_dir("graphs")
+        with replacing(folder / name) as scratch:
+            scratch.write_bytes(content)
+    except OSError as error:
+        message = f"The next start will compile the model again ({error}). Set PEDEXT_CACHE to a folder."
+        warnings.warn(message, Caveat, stacklevel=4)
+        return
+    ours = folder.glob("[0-9a-f]" * NAME_LENGTH + ".onnx")  # PEDEXT_CACHE may hold the user's files too.
+    with suppress(OSError):  # Another process may be removing them as well.
+        for old in sorted(ours, key=lambda path: -path.stat().st_mtime)[CACHED_GRAPHS:]:
+            old.unlink()

@@ -7,13 +7,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, overload
 
-import numpy as np
-
 from pedestrian_ext.data.fitting import STRIDE
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.inference import tiles
 from pedestrian_ext.inference.compiling import open_checkpoint
-from pedestrian_ext.inference.inputs import Source, pixels_of, prepare
+from pedestrian_ext.inference.inputs import Source, pixels_of, prepare, snapshot
 from pedestrian_ext.inference.network import (
     Caveat,
     Found,
@@ -37,7 +35,7 @@ class Detector:
     >>> boxes, scores, labels = Detector("best.pth")("street.jpg")
 
     An image is a path, a Pillow image, or an array in OpenCV's BGR order. A list of them gives a list.
-    One detector serves one thread at a time.
+    Threads may share a detector.
 
     Args:
         path: A checkpoint, an ``.onnx`` or ``.xml`` export, or the folder of a run or an export.
@@ -78,8 +76,11 @@ class Detector:
         if is_exported(self.path):
             self.network = open_exported(self.path, threshold, nms_iou, device, bf16)
         else:
-            self.network = open_checkpoint(self.path, threshold, nms_iou, device, imports, eager)
+            modules = [imports] if isinstance(imports, str | Path) else imports
+            self.network = open_checkpoint(self.path, threshold, nms_iou, device, modules, eager)
         self.card = card = self.network.card
+        if nms_iou is not None and card.nms_iou is None:
+            warnings.warn("This model has no NMS, so the overlap changes nothing.", Caveat, stacklevel=2)
         if card.size and img_size not in (None, card.img_size):
             raise InputError(
                 f"{self.path} takes {card.size[0]}x{card.size[1]} pixels only. Export it with another --size."
@@ -121,8 +122,7 @@ class Detector:
     def attempts(self, images: Iterable[Source]) -> Iterator[Found | InputError]:
         """Like ``stream``, but an image that cannot be read gives its error, and the rest go on."""
         if not self.tile:
-            # A camera's loop may fill the same array again while we are still reading it.
-            yield from self._whole(x.copy() if isinstance(x, np.ndarray) else x for x in images)
+            yield from self._whole(map(snapshot, images))
             return
         for image in images:
             try:
@@ -134,10 +134,12 @@ class Detector:
         """The network's input for an image, and how its pixels map back."""
         return prepare(image, self.img_size, self.card.size)
 
-    def _whole(self, images: Iterable[Source]) -> Iterator[Found | InputError]:
+    def _whole(self, images: Iterable[Source | InputError]) -> Iterator[Found | InputError]:
         """A core for each image wastes less than all cores on one. A GPU is better off with batches."""
 
-        def attempt(image: Source) -> Prepared | Found | InputError:
+        def attempt(image: Source | InputError) -> Prepared | Found | InputError:
+            if isinstance(image, InputError):
+                return image
             try:
                 prepared = self.prepare(image)
             except InputError as error:

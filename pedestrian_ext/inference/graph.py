@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from pedestrian_ext.inference.folding import folded
+from pedestrian_ext.inference.folding import folded, with_halves_apart
 from pedestrian_ext.inference.libraries import library
 from pedestrian_ext.inference.network import Card
 from pedestrian_ext.inference.runtimes import INPUT, KEY, OUTPUTS, THRESHOLD, card_text
@@ -42,7 +42,7 @@ def portable_graph(model: nn.Module, classes: int, size: Sequence[int] | None) -
 
 def fastest_graph(model: nn.Module) -> Any:
     """A graph of any size for ONNX Runtime alone, which takes the threshold too where that saves work."""
-    model = folded(model)
+    model = with_halves_apart(folded(model))
     inputs = {INPUT: torch.zeros(1, 3, *TRACED_SIZE[::-1])}
     if has_plain_box_branches(model):
         axes = {INPUT: {2: "height", 3: "width"}} | {name: {0: "candidates"} for name in OUTPUTS}

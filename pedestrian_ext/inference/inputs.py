@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pedestrian_ext.data.fitting import fitted_sizes, input_sizes, letterbox, read_fitted, resized
-from pedestrian_ext.data.images import from_pillow, image_size, read_image
+from pedestrian_ext.data.images import from_pillow, image_size, read_image, readable
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.inference.network import Prepared
 
@@ -20,7 +20,8 @@ def pixels_of(image: Source) -> NDArray[np.uint8]:
     if isinstance(image, str | os.PathLike):
         return read_image(_existing(image))
     if isinstance(image, Image.Image):
-        image = from_pillow(image)
+        with readable(getattr(image, "filename", None) or "A Pillow image"):
+            return from_pillow(image)
     if not isinstance(image, np.ndarray):
         raise InputError(f"An image is a path, a NumPy array or a Pillow image, not {type(image).__name__}.")
     pixels = image[..., None] if image.ndim == 2 else image
@@ -33,6 +34,16 @@ def pixels_of(image: Source) -> NDArray[np.uint8]:
     if pixels.dtype != np.uint8:
         raise InputError(f"An image array is uint8 or uint16, not {image.dtype}. Convert it to 0 to 255.")
     return pixels.repeat(3, axis=2) if pixels.shape[2] == 1 else pixels[..., :3]
+
+
+def snapshot(image: Source) -> Source | InputError:
+    """For reading ahead. A loop may refill its array, close its file or seek the next frame meanwhile."""
+    try:
+        if isinstance(image, Image.Image):
+            return pixels_of(image)
+    except InputError as error:
+        return error
+    return image.copy() if isinstance(image, np.ndarray) else image
 
 
 def prepare(image: Source, img_size: int, fixed: list[int] | None) -> Prepared:
@@ -51,6 +62,6 @@ def prepare(image: Source, img_size: int, fixed: list[int] | None) -> Prepared:
 
 def _existing(name: str | os.PathLike) -> Path:
     path = Path(name)
-    if not path.is_file():
-        raise InputError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
+    if not os.path.isfile(path):  # Path's own test raises an error where a folder may not be searched.
+        raise InputError(f"{path} is not a file." if os.path.exists(path) else f"{path} does not exist.")
     return path

@@ -42,7 +42,7 @@ class Images(NamedTuple):
 def open_images(data: str | Path, card: Card) -> Images:
     """A dataset's train and val splits. A folder of nothing but images is used for both purposes."""
     data = Path(data).expanduser()
-    files, others = files_in(data) if data.is_dir() else ([], [data])
+    files, others, _ = files_in(data) if data.is_dir() else ([], [data], [])
     if not any(file.suffix.lower() in LABEL_SUFFIXES for file in others):
         images = [file for file in files if not is_video(file)]
         if not images:

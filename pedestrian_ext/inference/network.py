@@ -1,6 +1,9 @@
 """What ``Detector`` needs from a model, whatever runs it."""
 
-from collections.abc import Sequence
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -11,11 +14,25 @@ from numpy.typing import NDArray
 from pedestrian_ext.errors import InputError
 
 SUFFIXES = {"onnx": ".onnx", "openvino": ".xml"}
-IN_A_FOLDER = ("model.xml", "model.onnx", "best.pth")
+# An export in a run's folder may be quantised, or older than the checkpoint.
+IN_A_FOLDER = ("best.pth", "model.xml", "model.onnx")
 
 
 class Caveat(UserWarning):
     """Something about a prediction that its user should know."""
+
+
+@contextmanager
+def caveats_as_notes() -> Iterator[None]:
+    """For commands. Other warnings are dropped, since the libraries' are about their own code."""
+
+    def show(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
+        if category is Caveat:
+            print(f"note: {message}", file=sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield
 
 
 class Found(NamedTuple):

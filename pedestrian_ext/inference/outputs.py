@@ -14,7 +14,7 @@ import numpy as np
 
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.inference.network import Card, Found
-from pedestrian_ext.inference.sources import COUNTS, DRAWINGS, PREDICTIONS
+from pedestrian_ext.inference.sources import COUNTS, DRAWINGS, FIRST_COLUMNS, PREDICTIONS, holds_results
 
 
 def results_folder(out: str | Path | None, source: Path, overwrite: bool) -> Path:
@@ -28,8 +28,7 @@ def results_folder(out: str | Path | None, source: Path, overwrite: bool) -> Pat
     taken = [folder / name for name in (PREDICTIONS, COUNTS, DRAWINGS) if os.path.lexists(folder / name)]
     if not taken:
         return folder
-    # A run's folder has a predictions.json too, and a dataset may have a folder named drawings.
-    if not {folder / PREDICTIONS, folder / COUNTS} <= set(taken):
+    if not holds_results(folder):
         raise InputError(f"{taken[0]} is in the way, and is not from pedext predict. Choose another --out.")
     if source.resolve().is_relative_to((folder / DRAWINGS).resolve()):
         raise InputError(f"{source} is among the results in {folder}. Choose another --out.")
@@ -43,15 +42,19 @@ def printable(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
+def on_terminal(text: str) -> str:
+    """The same, with no character that a terminal would act on."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in printable(text))
+
+
 class Tables:
     """predictions.json and counts.csv. Images and frames are numbered from 1, in the order of the rows."""
 
     def __init__(self, records: BinaryIO, counts: TextIO, card: Card) -> None:
         self.records, self.counts, self.card = records, csv.writer(counts), card
         self.rows = self.images = self.detections = 0
-        self.counts.writerow(
-            ["image_id", "file_name", "frame", "seconds", *map(_text, card.classes), "problem"]
-        )
+        self.counts.writerow([*FIRST_COLUMNS, *map(_text, card.classes), "problem"])
+        counts.flush()  # It marks the folder as ours, even if the process is killed.
 
     def add(self, name: str, found: Found, frame: int | None = None, seconds: float | None = None) -> None:
         totals = np.bincount(found.labels, minlength=len(self.card.classes)).tolist()

@@ -19,6 +19,11 @@ def above(boxes: NDArray, scores: NDArray, threshold: float, multi_label: bool) 
     return found.take(np.argsort(-found.scores, kind="stable"))
 
 
+def is_plain_nms(nms: dict[str, Any]) -> bool:
+    """Whether ``suppress`` does all that these settings of mmcv's ask for."""
+    return nms.get("type", "nms") == "nms" and not nms.keys() & {"offset", "score_threshold", "max_num"}
+
+
 def suppress(found: Found, iou: float, class_agnostic: bool = False) -> Found:
     """NMS: removes each box that overlaps a kept one of its class by more than ``iou``."""
     if iou >= 1:

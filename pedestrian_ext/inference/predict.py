@@ -1,5 +1,6 @@
 """Runs a detector over an image, a video or a folder of them, and writes what it finds."""
 
+import os
 import sys
 from collections import deque
 from collections.abc import Iterator
@@ -14,33 +15,33 @@ from pedestrian_ext.drawing import draw_boxes, write_banner
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.inference.detector import Detector
 from pedestrian_ext.inference.network import Found
-from pedestrian_ext.inference.outputs import Tables, printable, results_folder, tables
-from pedestrian_ext.inference.sources import DRAWINGS, files_in, is_video
+from pedestrian_ext.inference.outputs import Tables, on_terminal, results_folder, tables
+from pedestrian_ext.inference.sources import DRAWINGS, Listing, files_in, is_video
 from pedestrian_ext.inference.threads import ahead, core_count
 from pedestrian_ext.inference.video import Frame, Video, video_writer
 
 CROWD = 100  # With more boxes than this, captions would hide the people.
 
 
-def list_source(source: Path) -> tuple[Path, list[Path]]:
+def list_source(source: Path) -> tuple[Path, Listing]:
     """The folder that names are relative to, and the files. A lone file must be readable."""
     if not source.exists():
         raise InputError(f"{source} does not exist. Give an image, a video or a folder.")
     if not source.is_dir():
+        if not source.is_file():
+            raise InputError(f"{source} is not a file or a folder. For a camera or a pipe, use Detector.")
         if is_video(source):
             Video(source)
         else:
             read_image(source, at_least=1)
-        return source.parent, [source]
-    files, others = files_in(source)
-    if not files:
+        return source.parent, Listing([source], [], [])
+    listing = files_in(source)
+    if not listing.files:
         raise InputError(f"{source} holds no image ({', '.join(IMAGE_SUFFIXES)}) and no video.")
-    if others:
-        kinds = ", ".join(sorted({printable(file.suffix.lower()) or "no suffix" for file in others})[:8])
-        print(
-            f"note: {len(others)} files are not images or videos that can be read ({kinds}).", file=sys.stderr
-        )
-    return source, files
+    if others := listing.others:
+        kinds = ", ".join(sorted({on_terminal(file.suffix.lower()) or "no suffix" for file in others})[:8])
+        print(f"note: Files of other kinds are left out: {len(others)} ({kinds}).", file=sys.stderr)
+    return source, listing
 
 
 def predict(
@@ -54,14 +55,17 @@ def predict(
     """Returns the results' folder. ``options`` are ``Detector``'s. A bad file is an error at the end."""
     source = Path(source).expanduser()
     folder = results_folder(out, source, overwrite)
-    root, files = list_source(source)
+    root, (files, _, closed) = list_source(source)
     detector = Detector(model, **options)  # type: ignore[arg-type]
     origin = "the best F1 on val" if detector.card.threshold is not None else "this model was never validated"
     given = options.get("threshold") is not None
-    print(f"Keeping scores from {detector.threshold:.3g}{'' if given else f' ({origin})'}.")
+    kept = f"keeping scores from {detector.threshold:.3g}{'' if given else f' ({origin})'}"
+    print(f"Using {on_terminal(str(detector.path))}, and {kept}.")
     with tables(folder, detector.card, overwrite) as written:
         job = _Job(detector, root, written, folder / DRAWINGS if drawings else None)
         try:
+            for error in closed:
+                job.report(Path(error.filename), f"{error.filename} cannot be listed: {error.strerror}.")
             job.images([file for file in files if not is_video(file)])
             for file in filter(is_video, files):
                 job.video(file)
@@ -69,9 +73,10 @@ def predict(
             print(f"Stopped. {folder} holds the first {written.images} images or frames.", file=sys.stderr)
             raise
     print(f"Images and frames: {written.images}. Detections: {written.detections}.")
-    print(f"Written to {printable(str(folder))}")
+    print(f"Written to {on_terminal(str(folder))}")
     if job.failed:
-        raise InputError(f"{job.failed} of {len(files)} files had a problem. counts.csv marks them.")
+        total = len(files) + len(closed)
+        raise InputError(f"{job.failed} of {total} files had a problem. counts.csv marks them.")
     return folder
 
 
@@ -81,19 +86,23 @@ class _Job:
         self.failed = 0
 
     def images(self, files: list[Path]) -> None:
-        def draw(item: tuple[Path, Found | InputError]) -> tuple[Path, Found | InputError]:
+        def draw(item: tuple[Path, Found | InputError]) -> tuple[Path, Found | InputError, str | None]:
             file, found = item
-            if self.drawings and isinstance(found, Found):
-                path = self._drawing(file, IMAGE_SUFFIXES)
-                path.write_bytes(cv2.imencode(path.suffix, self._drawn(read_image(file), found))[1].data)
-            return item
+            if isinstance(found, InputError):
+                return file, found, str(found)
+            try:
+                if self.drawings:
+                    self._save(self._drawing(file, IMAGE_SUFFIXES), self._drawn(read_image(file), found))
+            except InputError as error:
+                return file, found, str(error)
+            return file, found, None
 
         results = ahead(draw, zip(files, self.detector.attempts(files), strict=True), core_count())
-        for file, found in tqdm(results, total=len(files), unit="image", leave=False, disable=None):
+        for file, found, problem in tqdm(results, total=len(files), unit="image", leave=False, disable=None):
             if isinstance(found, Found):
                 self.written.add(self._name(file), found)
-            else:
-                self._report(file, found)
+            if problem:
+                self.report(file, problem)
 
     def video(self, file: Path) -> None:
         try:
@@ -106,7 +115,7 @@ class _Job:
                         write(self._drawn(frame, found))
             video.check_complete()
         except InputError as error:
-            self._report(file, error)
+            self.report(file, str(error))
 
     def _frames(self, video: Video) -> Iterator[tuple[Frame, Found]]:
         waiting: deque[tuple[Frame, float]] = deque()
@@ -118,7 +127,7 @@ class _Job:
 
         name = self._name(video.path)
         results = self.detector.stream(remembered())
-        bar = tqdm(results, printable(name), video.length or None, unit="frame", leave=False, disable=None)
+        bar = tqdm(results, on_terminal(name), video.length or None, unit="frame", leave=False, disable=None)
         for number, found in enumerate(bar, 1):
             frame, seconds = waiting.popleft()
             self.written.add(name, found, number, seconds)
@@ -133,10 +142,16 @@ class _Job:
         name = self._name(file)
         if file.suffix.lower() not in suffixes:
             name += suffixes[0]
-            while (self.root / name).exists():
+            while os.path.exists(self.root / name):
                 name += suffixes[0]
         (self.drawings / name).parent.mkdir(parents=True, exist_ok=True)
         return self.drawings / name
+
+    def _save(self, path: Path, drawing: Frame) -> None:
+        encoded, content = cv2.imencode(path.suffix, drawing)
+        if not encoded:
+            raise InputError(f"{path} cannot be written in that format. Add --no-drawings to do without it.")
+        path.write_bytes(content.data)
 
     def _drawn(self, image: Frame, found: Found) -> Frame:
         classes = self.detector.classes
@@ -147,7 +162,7 @@ class _Job:
         write_banner(drawing, ", ".join(f"{name}: {n}" for name, n in totals if n or len(classes) == 1))
         return drawing
 
-    def _report(self, file: Path, error: InputError) -> None:
+    def report(self, file: Path, problem: str) -> None:
         self.failed += 1
-        self.written.add_problem(self._name(file), str(error))
-        tqdm.write(printable(str(error)), sys.stderr)
+        self.written.add_problem(self._name(file), problem)
+        tqdm.write(on_terminal(problem), sys.stderr)

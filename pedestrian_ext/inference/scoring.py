@@ -29,6 +29,7 @@ from pedestrian_ext.evaluation import (
 from pedestrian_ext.evaluation.metric import flat
 from pedestrian_ext.inference.detector import Detector
 from pedestrian_ext.inference.network import model_file
+from pedestrian_ext.inference.postprocess import is_plain_nms
 from pedestrian_ext.inference.runtimes import open_exported
 from pedestrian_ext.models.heads.detections import TestConfig
 
@@ -54,6 +55,8 @@ def test_exported(
     trained: dict[str, Any] = {**card.settings["config"], "img_size": card.img_size}
     adopt_trained_settings(cfg, {**card.settings, "config": trained}, overridden)
     dataset, rules = dataset_of(cfg), TestConfig(**cfg.model.get("test_cfg", {}))
+    if not is_plain_nms(rules.nms):
+        raise InputError(f"An exported model takes only plain NMS, not {rules.nms}. Test the checkpoint.")
     check_classes({"dataset_meta": {"classes": card.classes}}, dataset.classes, path)
     split = split or dataset.test_split_name
     annotations, described = dataset.split(split), dataset.describe()

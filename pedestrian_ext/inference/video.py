@@ -23,6 +23,8 @@ class Video:
     def __init__(self, path: Path) -> None:
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # We report a bad file ourselves, once.
         self.path = path
+        if not os.path.isfile(path):  # FFmpeg would wait for ever on a pipe.
+            raise InputError(f"{path} is not a file.")
         with _for_opencv(path) as name:
             self.capture = cv2.VideoCapture(name, cv2.CAP_FFMPEG)
         if not self.capture.isOpened():

@@ -1,5 +1,6 @@
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
@@ -7,13 +8,16 @@ import numpy as np
 import pytest
 import torch
 from detectors import assert_same, scene, write_lively
-from PIL import Image
+from mmengine.registry import Registry
+from PIL import Image, ImageSequence
 
 from pedestrian_ext import Detector
 from pedestrian_ext.data import open_dataset
 from pedestrian_ext.engine import commands
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.evaluation import read_results
+from pedestrian_ext.inference import compiling
+from pedestrian_ext.inference.network import Caveat
 from pedestrian_ext.inference.runtimes import OnnxRuntime
 
 
@@ -47,6 +51,7 @@ def test_sparse_boxes_equal_dense_ones_at_any_threshold_for_several_classes(tmp_
     for kept in 1, 7, 60, 200:
         threshold = float(everything.scores[kept - 1 : kept + 1].mean())
         assert_same(Detector(path, threshold, nms_iou=1)(image), everything.take(slice(kept)))
+    assert isinstance(Detector(path, device="cpu").network, OnnxRuntime)  # A wrong graph would be set aside.
     assert_same(Detector(path, threshold)(image), Detector(path, threshold, eager=True)(image))
     nothing = Detector(path, 1)(image)
     assert nothing.boxes.shape == (0, 4) and nothing.labels.dtype == np.int64
@@ -117,6 +122,30 @@ def test_a_stream_keeps_its_order_and_survives_a_reused_buffer(checkpoint, eager
     assert len(read) < 60
 
 
+def test_pillow_images_are_read_before_their_loop_moves_on(detector, tmp_path):
+    images = [scene(seed=seed) for seed in range(6)]
+    pages = [Image.fromarray(image[..., ::-1]) for image in images]
+    pages[0].save(tmp_path / "pages.tif", save_all=True, append_images=pages[1:])
+    with Image.open(tmp_path / "pages.tif") as file:
+        for found, image in zip(detector(ImageSequence.Iterator(file)), images, strict=True):
+            assert_same(found, detector(image))
+    pages[0].save(tmp_path / "cut.png")
+    (tmp_path / "cut.png").write_bytes((tmp_path / "cut.png").read_bytes()[:500])
+    with Image.open(tmp_path / "cut.png") as cut:
+        error, found = detector.attempts([cut, pages[0]])
+    assert "cut.png cannot be read" in str(error) and len(found.scores)
+
+
+@pytest.mark.parametrize("eager", [False, True])
+def test_threads_open_and_share_detectors(checkpoint, detector, eager):
+    images, get = [scene(160, 40 + 30 * (n % 5), n) for n in range(20)], Registry.get
+    with ThreadPoolExecutor(4) as pool:
+        shared, *_ = pool.map(lambda _: Detector(checkpoint, device="cpu", eager=eager), range(4))
+        for found, image in zip(pool.map(shared, images), images, strict=True):
+            assert_same(found, detector(image))
+    assert Registry.get is get
+
+
 @pytest.mark.parametrize(
     ("image", "message"),
     [
@@ -124,6 +153,7 @@ def test_a_stream_keeps_its_order_and_survives_a_reused_buffer(checkpoint, eager
         (np.zeros((3, 9, 9), np.uint8), "channels last"),
         (np.zeros((0, 9, 3), np.uint8), "channels last"),
         (None, "not NoneType"),
+        (Image.new("F", (9, 9), 0.5), "floating-point"),
         (["absent.jpg"], "absent.jpg does not exist"),
     ],
 )
@@ -158,7 +188,26 @@ def test_the_cache_follows_the_checkpoint_and_may_be_damaged_or_unwritable(
     assert cached.stat().st_size > 1000
     altered(path, path, raise_scores)
     monkeypatch.setenv("PEDEXT_CACHE", str(path))  # a file, so that nothing can be written there
-    assert Detector(path, device="cpu")(scene()).scores[0] > 2 * before.scores[0]
+    with pytest.warns(Caveat, match="compile the model again"):
+        assert Detector(path, device="cpu")(scene()).scores[0] > 2 * before.scores[0]
+
+
+def test_the_cache_removes_only_its_own_old_files(tmp_path, monkeypatch):
+    monkeypatch.setenv("PEDEXT_CACHE", str(tmp_path))
+    (tmp_path / "graphs").mkdir()
+    for name in "loss.png", "model.onnx":
+        (tmp_path / "graphs" / name).touch()
+    for number in range(20):
+        compiling._keep(b"", f"{number:032x}.onnx")
+    names = {file.name for file in (tmp_path / "graphs").iterdir()}
+    assert len(names) == 16 + 2 and {"loss.png", "model.onnx"} < names
+
+
+def test_a_runs_folder_means_its_checkpoint(checkpoint, onnx_file, tmp_path):
+    shutil.copy(onnx_file, tmp_path)
+    assert Detector(tmp_path).path.name == "model.onnx"
+    shutil.copy(checkpoint, tmp_path)
+    assert Detector(tmp_path).path.name == "best.pth"
 
 
 @pytest.mark.parametrize(
@@ -204,3 +253,36 @@ def test_own_modules_are_imported_only_by_name(checkpoint, detector, tmp_path, m
     with pytest.raises(InputError, match=r"'PassOn'.*--import"):
         Detector(path)
     assert_same(Detector(path, imports=[tmp_path / "passing.py"])(scene()), detector(scene()))
+
+
+def test_an_unregistered_block_goes_by_its_dotted_name(checkpoint, detector, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    source = "from subprocess import Popen, run\nimport torch\nclass PassOn(torch.nn.Identity): pass\n"
+    for file in "dotted.py", "own_package/parts.py", "copy/dotted.py", "other/dotted.py", "json.py":
+        (tmp_path / file).parent.mkdir(exist_ok=True)
+        (tmp_path / file).write_text(source + "# changed" * file.startswith("other"))
+
+    def opened(kind, *files):
+        def change(content):
+            content["meta"]["config"]["model"].update(fusion={"type": kind})
+
+        path = altered(checkpoint, tmp_path / "a.pth", change)
+        return Detector(path, imports=[tmp_path / file for file in files])
+
+    assert_same(opened("dotted.PassOn", "dotted.py", "copy/dotted.py")(scene()), detector(scene()))
+    assert_same(opened("own_package.parts.PassOn", "own_package")(scene()), detector(scene()))
+    for arguments, message in [
+        (("dotted.PassOn",), "--import"),
+        (("dotted.run", "dotted.py"), "may not import code"),
+        (("dotted.Popen", "dotted.py"), "may not import code"),
+        (("dotted.PassOn", "other/dotted.py"), "a different module has its name"),
+        (("json.PassOn", "json.py"), "a different module has its name"),
+        (("dotted.PassOn", "absent/dotted.py"), "does not exist"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            opened(*arguments)
+
+
+def test_a_named_module_is_not_passed_over_for_a_cached_graph(checkpoint, detector):
+    with pytest.raises(InputError, match="no_such_module"):
+        Detector(checkpoint, device="cpu", imports="no_such_module")

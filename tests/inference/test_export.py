@@ -137,6 +137,8 @@ def test_an_exported_model_scores_as_its_checkpoint(checkpoint, onnx_file, scene
         records.append([r["score"] for r in json.loads((folder / "predictions.json").read_text())])
     assert scores[1] == pytest.approx(scores[0], abs=1e-4)
     assert records[0] and sorted(records[1]) == pytest.approx(sorted(records[0]), rel=1e-3)
+    with pytest.raises(InputError, match="only plain NMS"):
+        commands.test("yolov8n.py", onnx_file, {"data_root": str(scenes), "model.test_cfg.nms.offset": 1})
 
 
 @pytest.mark.parametrize(("name", "labelled"), [("a.xml", True), ("a.onnx", False)])

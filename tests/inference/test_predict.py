@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 import pytest
 from detectors import assert_same, scene
+from PIL import Image
 from runs import contents
 
 from pedestrian_ext.cli import main
@@ -70,6 +71,25 @@ def test_a_folder_with_odd_names_and_bad_files(checkpoint, detector, photo, tmp_
     assert drawing.shape == scene().shape and (drawing != scene()).any()
 
 
+def test_a_closed_folder_a_pipe_or_a_failed_drawing_stops_nothing(
+    onnx_file, photo, tmp_path, capsys, monkeypatch
+):
+    def scandir(path, real=os.scandir):  # Permissions would not stop root.
+        if str(path).endswith("lost+found"):
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    (photo.parent / "lost+found").mkdir()
+    os.mkfifo(photo.parent / "\x1b[2Jpipe.mp4")
+    Image.new("L", (70_000, 2)).save(photo.parent / "wide.jpg", "PNG")  # too wide for a JPEG drawing
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert predict(onnx_file, photo.parent, "--out", tmp_path / "out") == 1
+    errors = capsys.readouterr().err
+    assert "3 of 4 files" in errors and "lost+found cannot be listed" in errors and "\x1b" not in errors
+    rows = results(tmp_path / "out")[1]
+    assert [row["file_name"] for row in rows if row["person"]] == ["a.png", "wide.jpg"]
+
+
 def test_its_results_can_be_scored(checkpoint, scenes, tmp_path, capsys):
     shutil.copytree(scenes, tmp_path / "data")
     for image in json.loads((scenes / "train.json").read_text())["images"]:
@@ -118,6 +138,8 @@ def test_nothing_is_overwritten_by_surprise(checkpoint, photo, tmp_path, monkeyp
     assert records == [] and [row["person"] for row in rows] == ["0"] and photo.read_bytes() == original
 
     (tmp_path / "predictions.json").write_text("a run's")
+    assert predict(checkpoint, photo, "--out", tmp_path, "--overwrite") == 1
+    (tmp_path / "counts.csv").write_text("day,people")
     assert predict(checkpoint, photo, "--out", tmp_path, "--overwrite") == 1
     assert (tmp_path / "predictions.json").read_text() == "a run's"
     monkeypatch.chdir(tmp_path)
