@@ -96,7 +96,7 @@ def test_a_coco_person_detector_is_kept_and_its_run_stands_alone(coco_v8, scenes
     scores = commands.test("yolov8n.py", run / "best.pth", {"batch_size": 4})
     assert len(record(run)["history"]) == 2 and scores["coco/ap"] == record(run)["metrics"]["coco"]["ap"]
     assert (run / "test/predictions.json").read_bytes() == (run / "predictions.json").read_bytes()
-    assert list(Detector(run / "best.pth").classes) == ["person"]
+    assert list(Detector(run / "best.pth", eager=True).classes) == ["person"]
 
 
 @pytest.mark.parametrize(
