@@ -47,7 +47,9 @@ $(VENV)/installed: $(VENV)/dependencies $(SOURCES)
 	$(BIN)/python -m pip install --quiet --no-deps --force-reinstall .
 	@touch $@
 
-# Ultralytics is AGPL, so it stays out of the environment. It shares that environment's torch.
+# What tests and benchmarks compare with, using the environment's torch. It stays out of that environment:
+# Ultralytics is AGPL, and mmdet spends a second on importing transformers wherever it finds it.
 $(PEER): | $(VENV)/dependencies
 	$(BIN)/python -m pip install --quiet --no-deps --target $@ \
-		ultralytics==8.4.190 ultralytics-thop psutil polars polars-runtime-32
+		ultralytics==8.4.190 ultralytics-thop psutil polars polars-runtime-32 \
+		transformers==5.17.0 tokenizers==0.23.3 regex typer

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -32,3 +33,12 @@ def scenes(tmp_path_factory):
     from pedestrian_ext.data.generated import write_dataset
 
     return write_dataset(tmp_path_factory.mktemp("scenes"), train=10, val=5, size=(96, 64))
+
+
+@pytest.fixture(scope="session")
+def peer():
+    """The folder of the libraries that we compare with."""
+    folder = Path(sys.prefix, "peer")
+    if not folder.is_dir():
+        pytest.skip("Ultralytics and transformers are absent: run `make .venv/peer`")
+    return folder

@@ -59,8 +59,9 @@ class LastStage(torchvision.models.ResNet):
 
 
 @torch.no_grad()
-def test_detr_finds_what_transformers_finds(scenes, tmp_path, monkeypatch):
+def test_detr_finds_what_transformers_finds(scenes, tmp_path, monkeypatch, peer):
     folder = downloaded(DETR).parent
+    monkeypatch.syspath_prepend(peer)
     from transformers.models.detr import modeling_detr
 
     monkeypatch.setattr(modeling_detr, "load_backbone", LastStage)

@@ -2,8 +2,6 @@
 
 import copy
 import os
-import sys
-from pathlib import Path
 
 import cv2
 import PIL.Image
@@ -29,11 +27,8 @@ CLASSES = ("car", "person", "dog")
 
 
 @pytest.fixture(scope="module")
-def tasks(tmp_path_factory):
+def tasks(tmp_path_factory, peer):
     """``ultralytics.nn.tasks``. Importing it patches other libraries and the environment, which is undone."""
-    peer = Path(sys.prefix, "peer")
-    if not (peer / "ultralytics").is_dir():
-        pytest.skip("Ultralytics is absent: run `make .venv/peer`")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "environ", os.environ.copy())
         os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=str(tmp_path_factory.mktemp("ultralytics")))

@@ -63,7 +63,7 @@ class LeanSoftLabelAssigner(BatchDynamicSoftLabelAssigner):
     def dynamic_k_matching(
         self, cost_matrix: Tensor, pairwise_ious: Tensor, pad_bbox_flag: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Costs and IoUs are (images, cells, boxes). Returns the positives' IoUs, their boxes and their mask."""
+        """Costs and IoUs are (images, cells, boxes). Gives the IoUs, boxes and mask of the positives."""
         most = min(self.topk, cost_matrix.shape[1])
         wanted = pairwise_ious.topk(most, 1).values.sum(1, keepdim=True).int().clamp(min=1) * pad_bbox_flag.mT
         taken = torch.arange(most, device=wanted.device)[:, None] < wanted
