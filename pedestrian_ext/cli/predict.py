@@ -1,6 +1,7 @@
 """``pedext predict``: detects people in images or video."""
 
 import argparse
+import os
 
 from pedestrian_ext.cli.model_options import add_import_option
 
@@ -38,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # We report a bad file ourselves, once.
     from pedestrian_ext.inference.network import caveats_as_notes
     from pedestrian_ext.inference.predict import predict
 

@@ -14,7 +14,7 @@ from pedestrian_ext.data.images import IMAGE_SUFFIXES, read_image
 from pedestrian_ext.drawing import draw_boxes, write_banner
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.inference.detector import Detector
-from pedestrian_ext.inference.network import Found
+from pedestrian_ext.inference.network import SUFFIXES, Found
 from pedestrian_ext.inference.outputs import Tables, on_terminal, results_folder, tables
 from pedestrian_ext.inference.sources import DRAWINGS, Listing, files_in, is_video
 from pedestrian_ext.inference.threads import ahead, core_count
@@ -30,6 +30,8 @@ def list_source(source: Path) -> tuple[Path, Listing]:
     if not source.is_dir():
         if not source.is_file():
             raise InputError(f"{source} is not a file or a folder. For a camera or a pipe, use Detector.")
+        if source.suffix.lower() in (".pth", *SUFFIXES.values()):
+            raise InputError(f"{source} is a model. Give the model first, and then the images.")
         if is_video(source):
             Video(source)
         else:
@@ -57,7 +59,7 @@ def predict(
     folder = results_folder(out, source, overwrite)
     root, (files, _, closed) = list_source(source)
     detector = Detector(model, **options)  # type: ignore[arg-type]
-    origin = "the best F1 on val" if detector.card.threshold is not None else "this model was never validated"
+    origin = "the best F1 on val" if detector.card.threshold is not None else "it has no best F1 on val"
     given = options.get("threshold") is not None
     kept = f"keeping scores from {detector.threshold:.3g}{'' if given else f' ({origin})'}"
     print(f"Using {on_terminal(str(detector.path))}, and {kept}.")

@@ -15,6 +15,7 @@ from pedestrian_ext.errors import InputError
 
 Frame = NDArray[np.uint8]
 USUAL_RATE = 25  # frames a second, where a file does not say
+LONGEST_GAP = 500  # frames in a row that fail to decode; OpenCV reports the end of a file in the same way
 
 
 class Video:
@@ -33,13 +34,17 @@ class Video:
         rate = self.capture.get(cv2.CAP_PROP_FPS)
         self.rate = rate if math.isfinite(rate) and rate > 0 else USUAL_RATE
         self.length = max(int(self.capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)  # may be an estimate, or 0
-        self.read, self.seconds = 0, 0.0
+        self.read, self.seconds, self.has_gaps = 0, 0.0, False
 
     def __iter__(self) -> Iterator[tuple[Frame, float]]:
-        """Each frame with its time in seconds."""
+        """Each frame that can be decoded, with its time in seconds."""
+        failures = 0
         try:
-            while (frame := self.capture.read()[1]) is not None:
-                self.read += 1
+            while failures < LONGEST_GAP:
+                if (frame := self.capture.read()[1]) is None:
+                    failures += 1
+                    continue
+                self.read, self.has_gaps, failures = self.read + 1, self.has_gaps or failures > 0, 0
                 self.seconds = self.capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
                 yield np.asarray(frame, np.uint8), self.seconds
         finally:
@@ -47,6 +52,8 @@ class Video:
 
     def check_complete(self) -> None:
         """A length that is an estimate is a little off, and far off where the frame rate varies."""
+        if self.has_gaps:
+            raise InputError(f"{self.path} is damaged. Only {self.read} of its frames can be read.")
         reached = max(self.read, self.seconds * self.rate + 1)
         if not self.read or reached < 0.98 * self.length - 1:
             raise InputError(

@@ -125,6 +125,17 @@ def test_a_cut_video_is_reported_with_the_frames_it_has(checkpoint, tmp_path, ca
     assert "of its 20 frames" in capsys.readouterr().err and 3 < len(results(tmp_path / "out")[1]) < 15
 
 
+def test_a_video_goes_on_after_a_damaged_stretch(onnx_file, tmp_path, capsys):
+    video = write_video(tmp_path / "a.mp4", 40)
+    content = bytearray(video.read_bytes())
+    start, length = len(content) // 3, len(content) // 6
+    content[start : start + length] = bytes(length)
+    video.write_bytes(content)
+    assert predict(onnx_file, video, "--out", tmp_path / "out") == 1
+    *frames, problem = results(tmp_path / "out")[1]
+    assert len(frames) < 40 and frames[-1]["seconds"] == "3.900" and "is damaged" in problem["problem"]
+
+
 def test_nothing_is_overwritten_by_surprise(checkpoint, photo, tmp_path, monkeypatch):
     folder, original = photo.parent, photo.read_bytes()
     assert predict(checkpoint, folder, "--out", folder) == 0
