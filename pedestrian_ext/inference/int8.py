@@ -43,14 +43,19 @@ def open_images(data: str | Path, card: Card) -> Images:
     """A dataset's train and val splits. A folder of nothing but images is used for both purposes."""
     data = Path(data).expanduser()
     files, others, _ = files_in(data) if data.is_dir() else ([], [data], [])
-    if not any(file.suffix.lower() in LABEL_SUFFIXES for file in others):
+    labels = [file for file in others if file.suffix.lower() in LABEL_SUFFIXES]
+    if not labels:
         images = [file for file in files if not is_video(file)]
         if not images:
             raise InputError(f"{data} is neither a dataset nor a folder of images. Give --int8 one of those.")
         return Images(_spread(images, CALIBRATION_IMAGES), _spread(images, COMPARED_IMAGES), "")
     trained = card.settings["config"]
     policy = {key: trained.get(key) for key in ("classes", "ignore_classes", "label_policy", "split_policy")}
-    dataset = open_dataset(data, **policy).for_training()
+    try:
+        dataset = open_dataset(data, **policy).for_training()
+    except InputError as error:
+        remedy = f" If these images have no labels, move out files such as {labels[0]}." if files else ""
+        raise InputError(f"{error}{remedy}") from None
     check_classes({"dataset_meta": {"classes": card.classes}}, dataset.classes, Path("The model"))
     train, val = dataset.split("train"), dataset.split("val")
     val = val.take_images(np.array(_spread(range(len(val)), COMPARED_IMAGES)))

@@ -117,6 +117,13 @@ def test_refusals_lose_nothing(checkpoint, onnx_file, tmp_path):
     assert os.listdir(tmp_path) == ["taken.bin"] and (tmp_path / "taken.bin").read_text() == "mine"
 
 
+def test_a_note_among_calibration_images_is_named(checkpoint, scenes, tmp_path):
+    shutil.copy(next(scenes.rglob("*.jpg")), tmp_path)
+    (tmp_path / "notes.txt").write_text("camera 2")
+    with pytest.raises(InputError, match=r"move out files such as .*notes\.txt"):
+        export(checkpoint, tmp_path, int8_data=tmp_path)
+
+
 def test_a_foreign_or_damaged_file(onnx_file, tmp_path):
     model = onnx.load(onnx_file)
     del model.metadata_props[:]
