@@ -1,5 +1,6 @@
 """Checkpoints of tensors and plain values only, so that opening one never runs code."""
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,11 @@ from pedestrian_ext.weights.reading import FORMAT_VERSION, as_checkpoint, read_f
 def write_checkpoint(path: Path, model: nn.Module, meta: dict[str, Any], **others: Any) -> None:
     meta = {"format_version": FORMAT_VERSION, "strides": strides_of(model), **meta}
     checkpoint = plain({"state_dict": model.state_dict(), "meta": meta, **others})
-    with replacing(path) as scratch, scratch.open("wb") as file:
-        try:
-            torch.save(checkpoint, file)
-        except RuntimeError as error:  # torch hides a failed write behind a failed check of its own.
-            raise error.__context__ or error from None
+    # Given a file, torch hides why a write failed, and if interrupted, aborts once the file is closed.
+    content = io.BytesIO()
+    torch.save(checkpoint, content)
+    with replacing(path) as scratch:
+        scratch.write_bytes(content.getbuffer())
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

@@ -57,7 +57,8 @@ def keep_freed_memory() -> None:
 def measure_latency(model: BaseModel, img_size: int, device: str) -> dict[str, object]:
     """A latency, with all that must agree for two of them to be compared."""
     hardware = describe_hardware(device)
-    name = hardware["gpu"] or f"{hardware['cpu']}, {hardware['threads']} threads"
+    threads = "1 thread" if hardware["threads"] == 1 else f"{hardware['threads']} threads"
+    name = hardware["gpu"] or f"{hardware['cpu']}, {threads}"
     return {"ms": latency_ms(model, img_size), "machine": f"{name}, torch {torch.__version__}"}
 
 

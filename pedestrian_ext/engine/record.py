@@ -13,7 +13,7 @@ from pedestrian_ext import __version__
 from pedestrian_ext.compat.plain import plain
 from pedestrian_ext.data import Dataset
 from pedestrian_ext.engine.machine import describe_hardware
-from pedestrian_ext.engine.settings import CIRCUMSTANCES
+from pedestrian_ext.engine.settings import CIRCUMSTANCES, defaults
 from pedestrian_ext.engine.user_code import code_digest, user_modules
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.models.complexity import count_gflops, count_parameters
@@ -112,6 +112,8 @@ def carry_over(stored: Record, current: Record) -> list[str]:
 
     That is where and how the run is carried out, its length, and how an optimiser step is cut into batches.
     """
+    # A run of an earlier release had each later setting at its default. What it did not record is not judged.
+    stored = current | stored | {"settings": {**plain(defaults()), **stored["settings"]}}
     if changes := list(_differences(_identity(stored), _identity(current), "")):
         raise InputError(
             f"This is not the run that is being resumed: {'; '.join(changes[:5])}. "
