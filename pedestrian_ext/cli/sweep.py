@@ -3,14 +3,11 @@
 import argparse
 import contextlib
 import json
-import os
-import signal
 import sys
-import threading
 from pathlib import Path
 
 from pedestrian_ext.cli.config_options import add_overrides, overrides_from
-from pedestrian_ext.cli.train import _stop_with_parent
+from pedestrian_ext.cli.stopping import interrupt_when_stopped
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.shipped import find_sweep
 
@@ -50,9 +47,7 @@ def run(args: argparse.Namespace) -> None:
     if args.jobs is not None and args.jobs < 1:
         raise InputError(f"--jobs must be at least 1, not {args.jobs}.")
     path = find_sweep(args.sweep)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if ".mim" in Path(sys.argv[0]).parts:
-        threading.Thread(target=_stop_with_parent, args=[os.getppid()], daemon=True).start()
+    interrupt_when_stopped(through_mim=".mim" in Path(sys.argv[0]).parts)
     try:
         _sweep(path, args)
     except KeyboardInterrupt:

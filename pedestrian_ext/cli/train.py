@@ -2,12 +2,10 @@
 
 import argparse
 import os
-import signal
 import sys
-import threading
-import time
 
 from pedestrian_ext.cli.config_options import add_config_options, add_run_options, overrides_from
+from pedestrian_ext.cli.stopping import interrupt_when_stopped
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,9 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if args.launcher == "none" and "MASTER_PORT" in os.environ:  # how mim starts us
-        threading.Thread(target=_stop_with_parent, args=[os.getppid()], daemon=True).start()
+    interrupt_when_stopped(through_mim=args.launcher == "none" and "MASTER_PORT" in os.environ)
     try:
         overrides = overrides_from(args)
         from pedestrian_ext.engine.commands import train
@@ -33,10 +29,3 @@ def run(args: argparse.Namespace) -> None:
             file=sys.stderr,
         )
         raise
-
-
-def _stop_with_parent(parent: int) -> None:
-    """mim does not pass SIGTERM on, so stopping it would leave the run going unseen."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    signal.raise_signal(signal.SIGTERM)

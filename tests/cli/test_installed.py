@@ -12,6 +12,8 @@ import pytest
 import torch
 from runs import options, quick, record, weights
 
+from pedestrian_ext.cli import COMMANDS
+
 ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -66,12 +68,24 @@ def test_mim_trains_and_tests_a_shipped_config(run, scenes, tmp_path):
     assert run("-c", build, tmp_path / "run/resolved_config.py") == "3456593\n"
 
 
+def test_mim_sweeps_and_makes_a_leaderboard(run, scenes, tmp_path):
+    (tmp_path / "mine.py").write_text("config = 'yolov8n.py'")
+    settings = options(quick(scenes, tmp_path / "runs"))
+    run("-m", "mim", "run", "pedestrian_ext", "sweep", tmp_path / "mine.py", *settings)
+    board = ["leaderboard", tmp_path / "runs", "--out", tmp_path, "--published", "--verify"]
+    run("-m", "mim", "run", "pedestrian_ext", *board)
+    page = (tmp_path / "index.html").read_text(encoding="utf-8")
+    for part in "pages/base.css", "pages/base.js", "harness/leaderboard/page.css":
+        assert (ROOT / "pedestrian_ext" / part).read_text(encoding="utf-8").strip() in page
+    assert "1 result in 1 table" in page and "Published: FA-YOLO" in page and "Published: YOLO-RAD" in page
+
+
 def test_info_prints_json_alone(run):
     size = json.loads(run("-m", "pedestrian_ext", "info", "yolo-rad.py", "--json"))
     assert (size["parameters"], round(size["gflops"], 2)) == (5_235_068, 30.07)
 
 
-@pytest.mark.parametrize("command", ["train", "test", "info", "demo", "data", "score"])
+@pytest.mark.parametrize("command", COMMANDS)
 def test_help_needs_no_torch_and_does_not_make_mim_add_options(run, command):
     script = f"site/pedestrian_ext/.mim/tools/{command}.py"
     code = "import runpy, sys; sys.modules['torch'] = None; sys.argv[1:] = ['-h'];"
