@@ -34,9 +34,9 @@ def time_again(entries: Sequence[Entry], unranked: Sequence[Unranked], wanted_de
         raise InputError("None of these folders holds a finished run. Give some that do.")
     for same in networks:
         entry = max(same, key=lambda entry: bool(entry.checkpoint and entry.checkpoint.exists()))
-        size = entry.settings["img_size"]
         try:
             with faults.blamed_on("The model cannot be timed"):
+                size = entry.settings["img_size"]
                 latency = machine.measure_latency(_model(entry).to(device), size, device)
             for each in same:
                 _record(each, latency)

@@ -1,6 +1,5 @@
 """Each row's difference from its baseline, with an interval wherever predictions and annotations allow."""
 
-import hashlib
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +17,7 @@ from pedestrian_ext.evaluation.bootstrap import (
 )
 from pedestrian_ext.evaluation.scoring import score_resamples
 from pedestrian_ext.evaluation.tally import Resampled
+from pedestrian_ext.harness.contents import file_hashes
 from pedestrian_ext.harness.leaderboard.columns import Score
 from pedestrian_ext.harness.leaderboard.entries import Entry
 from pedestrian_ext.harness.leaderboard.parallel import run_jobs
@@ -62,8 +62,7 @@ def _resampled(
     entries: list[Entry], scores: list[Score], sources: Sources, notes: list[str]
 ) -> dict[Entry, Resampled]:
     """Each entry's scores on the resamples. They are kept by content, and serve every pair that it is in."""
-    paths = [str(entry.folder / PREDICTIONS) for entry in entries]
-    hashes = cache.per_file("file-hashes", Path("/"), paths, 2, lambda files: list(map(_hashed, files)))
+    hashes = file_hashes(Path("/"), [str(entry.folder / PREDICTIONS) for entry in entries])
     results: dict[Entry, Resampled | str] = {}
     jobs = {}
     for entry, content in zip(entries, hashes.tolist(), strict=True):
@@ -100,14 +99,3 @@ def _resample(annotations: Annotations, path: Path, protocols: list[str], key: s
         return str(error)
     cache.save(CACHE, key, result)
     return result
-
-
-def _hashed(path: Path) -> list[int]:
-    hashed = hashlib.sha256()
-    try:
-        with path.open("rb") as file:
-            while block := file.read(1 << 20):
-                hashed.update(block)
-    except OSError:
-        return [0, 0]  # Reading its records will say why.
-    return np.frombuffer(hashed.digest()[:16], np.int64).tolist()

@@ -13,12 +13,14 @@ from pedestrian_ext.data.cache import digest
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.harness.leaderboard.records import (
     LATENCY,
+    NAMED_FILES,
     RECORD,
     SCORES,
     VARIANT,
     Data,
     Result,
     Run,
+    Saved,
     Scored,
     Split,
     Timed,
@@ -39,7 +41,7 @@ SIGNS_OF_A_RUN = {RECORD, SCORES, VARIANT, "last.pth", "train.log", "last_checkp
 @dataclass(frozen=True)
 class Unranked:
     folder: Path
-    status: Literal["unfinished", "damaged", "unscored", "repeat", "unconfirmed"]
+    status: Literal["unfinished", "damaged", "unscored", "outdated", "repeat", "unconfirmed"]
     reason: str
 
 
@@ -79,7 +81,15 @@ class Entry:
         run = self.run
         # A test takes the network and the input size from its own config, and the rest from training.
         settings = run.settings | {key: self.settings.get(key) for key in ("model", "img_size")}
-        facts = {key: value for key, value in settings.items() if key not in INCIDENTAL} | {
+        # A switch that a later release adds is off at first.
+        facts = {
+            key: value for key, value in settings.items() if key not in INCIDENTAL and value is not False
+        }
+        # A record names starting weights and modules from elsewhere, but only a sweep knows their contents.
+        digests = self.variant.experiment if self.variant else {}
+        files = {k: v for k, v in digests.items() if k in ("load_from", NAMED_FILES) or k.endswith(".py")}
+        facts |= {
+            "digest_of_files": digest(sorted(files.items()))[:8] if files else None,
             "checkpoint": self.checkpoint and self.checkpoint.name,
             "modules": run.modules,
             "parameters": run.parameters,
@@ -127,7 +137,7 @@ class Entry:
         if self.run is None:
             return None
         sources = [
-            PurePath(value).name
+            weights_name(value)
             for key, value in self.experiment.items()
             if isinstance(value, str) and key.endswith(("load_from", ".checkpoint", ".pretrained"))
         ]
@@ -156,6 +166,15 @@ def find_entries(folders: Sequence[str | Path]) -> tuple[list[Entry], list[Unran
 def one_line(text: str) -> str:
     """Text without line breaks or control characters, which a terminal or a table would act on."""
     return " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
+
+
+def weights_name(source: str) -> str:
+    """A file's name, after as much of its path as tells one run's best.pth from another's."""
+    parts = PurePath(source).parts
+    telling = [
+        n for n, part in enumerate(parts) if not re.fullmatch(r"(best|last)\.pth?|weights|seed\d+", part)
+    ]
+    return PurePath(*parts[max(telling, default=0) :]).as_posix()
 
 
 def shown(path: str | Path) -> str:
@@ -191,7 +210,11 @@ def _entry(folder: Path, files: set[str]) -> Entry | Unranked:
         entry = Entry(folder, "run", run.name, run.metrics_split, run.dataset, run.metrics, run.settings, run)
         entry.checkpoint = folder / "best.pth"
     elif SCORES in files:
-        entry = _scored_entry(folder)
+        scored = read(folder / SCORES, Scored)
+        entry = _scored_entry(folder, scored)
+        if entry.run and entry.checkpoint and _is_replaced(scored.saved, entry.run, entry.checkpoint):
+            reason = f"{shown(entry.checkpoint)} has been replaced since this test. Run pedext test again."
+            return Unranked(folder, "outdated", reason)
     elif "last_checkpoint" in files:
         return Unranked(folder, "unscored", "A stock config writes no record. Use pedext score --save.")
     elif "last.pth" in files:
@@ -213,8 +236,15 @@ def _entry(folder: Path, files: set[str]) -> Entry | Unranked:
     return entry
 
 
-def _scored_entry(folder: Path) -> Entry:
-    scored = read(folder / SCORES, Scored)
+def _is_replaced(tested: Saved | None, run: Run, checkpoint: Path) -> bool:
+    """A lengthened run, or a new one in the same folder, must not be credited with the earlier scores."""
+    if tested is None or tested.epoch is None:
+        return False
+    epoch = run.best.epoch if run.best and checkpoint.name == "best.pth" else len(run.history)
+    return tested.epoch != epoch or [tested.val or {}] != [e.val for e in run.history if e.epoch == epoch]
+
+
+def _scored_entry(folder: Path, scored: Scored) -> Entry:
     entry = Entry(
         folder,
         "outside",

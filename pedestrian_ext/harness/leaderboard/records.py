@@ -10,6 +10,7 @@ from pedestrian_ext.errors import InputError
 
 RECORD, SCORES, VARIANT, LATENCY = "run.json", "scores.json", "variant.json", "latency.json"
 PREDICTIONS = "predictions.json"
+NAMED_FILES = "a file that the config names"  # among a sweep's digests
 FORMAT_VERSION = 1
 METRICS = ("precision", "recall", "ap50", "ap", "mr2", "ji")
 
@@ -65,6 +66,7 @@ class Epoch(Struct, gc=False):
 
 class Best(Struct):
     split: str
+    epoch: int | None = None
 
 
 class Latency(Struct):
@@ -117,6 +119,13 @@ class Run(Struct):
     hardware: Hardware = msgspec.field(default_factory=Hardware)
 
 
+class Saved(Struct):
+    """Where training stood when a checkpoint was written."""
+
+    epoch: int | None = None
+    val: dict[str, float] | None = None
+
+
 class Scored(Struct):
     """scores.json, with a ``checkpoint`` from ``pedext test`` or a ``name`` from ``pedext score``."""
 
@@ -126,6 +135,7 @@ class Scored(Struct):
     settings: dict[str, Any]
     name: str | None = None
     checkpoint: str | None = None
+    saved: Saved | None = None
 
 
 class Variant(Struct):
@@ -136,6 +146,7 @@ class Variant(Struct):
     baseline: str | None = None
     dataset: str | None = None
     order: int = 0
+    experiment: dict[str, str] = {}  # the sweep's digests
 
 
 class Timed(Struct):

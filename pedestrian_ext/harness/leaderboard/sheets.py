@@ -7,7 +7,7 @@ from pathlib import Path
 from pedestrian_ext.evaluation.bootstrap import block_count
 from pedestrian_ext.harness.leaderboard.columns import TITLES, Score
 from pedestrian_ext.harness.leaderboard.differences import BETTER, WORSE
-from pedestrian_ext.harness.leaderboard.entries import Unranked, one_line, shown
+from pedestrian_ext.harness.leaderboard.entries import Entry, Unranked, one_line, shown
 from pedestrian_ext.harness.leaderboard.published import KEYS, PublishedTable
 from pedestrian_ext.harness.leaderboard.tables import Difference, Row, Table, counted
 
@@ -56,7 +56,7 @@ def ranking_sheet(table: Table) -> Sheet:
         Heading("#", lowest_first=True): [Cell(str(row.rank), row.rank) for row in rows],
         Heading("Model", is_text=True): [_name(row, table) for row in rows],
         **{
-            Heading(s.title, s.protocol, lowest_first=s.lower_is_better): _scores(rows, s)
+            Heading(one_line(s.title), s.protocol, lowest_first=s.lower_is_better): _scores(rows, s)
             for s in table.scores
         },
         Heading("Params", "M", lowest_first=True): [_number(row.parameters, 2, 1e6) for row in rows],
@@ -81,6 +81,8 @@ def ranking_sheet(table: Table) -> Sheet:
     )
     if train and example.kind == "run":
         caption += f" Trained on {counted(train.images, 'image')}, fingerprint {train.fingerprint[:8]}."
+    if table.apart_by:
+        caption += f" The tables of this title differ in: {', '.join(table.apart_by)}."
     return Sheet(
         table.title,
         one_line(caption),
@@ -100,7 +102,7 @@ def difference_sheet(table: Table) -> Sheet | None:
     headings = [Heading("Model", is_text=True), Heading("Baseline", is_text=True)]
     headings += [Heading(f"Δ {s.title}", s.protocol, lowest_first=s.lower_is_better) for s in scores]
     cells = [
-        [Cell(row.name), Cell(row.baseline.name), *(_difference(row.differences.get(s)) for s in scores)]
+        [Cell(row.name), _baseline(row, row.baseline), *(_difference(row.differences.get(s)) for s in scores)]
         for row in rows
         if row.baseline
     ]
@@ -258,6 +260,23 @@ def _chooser(row: Row) -> Cell:
     if entry.run and entry.run.best and entry.checkpoint:
         return Cell(one_line(entry.run.best.split) if entry.checkpoint.name == "best.pth" else "last epoch")
     return Cell()
+
+
+def _baseline(row: Row, baseline: Row) -> Cell:
+    """This table is read alone, and a difference in these would be taken for the model's."""
+
+    def conditions(entry: Entry) -> dict[str, object]:
+        return {
+            "input size": entry.settings.get("img_size"),
+            "epochs": entry.run and entry.run.settings.get("epochs"),
+            "pretraining": entry.pretraining,
+        }
+
+    ours, theirs = conditions(row.first), conditions(baseline.first)
+    unlike = [key for key in ours if None not in (ours[key], theirs[key]) and ours[key] != theirs[key]]
+    return (
+        Cell(baseline.name, tag=f"other {', '.join(unlike)}", tone="warn") if unlike else Cell(baseline.name)
+    )
 
 
 def _difference(difference: Difference | None) -> Cell:

@@ -13,7 +13,7 @@ from pedestrian_ext.data.cache import digest
 from pedestrian_ext.errors import InputError, nearest
 from pedestrian_ext.evaluation.bootstrap import Interval
 from pedestrian_ext.harness.leaderboard.columns import SHOWN, Score, ranking_score, shown_scores
-from pedestrian_ext.harness.leaderboard.entries import Entry, Unranked, one_line, shown
+from pedestrian_ext.harness.leaderboard.entries import Entry, Unranked, one_line, shown, weights_name
 
 Item = TypeVar("Item")
 LONGEST_SUFFIX = 48
@@ -84,6 +84,7 @@ class Table:
     protocol: str
     rows: list[Row]
     title: str = ""
+    apart_by: list[str] = field(default_factory=list)  # from the other tables of its title
     notes: list[str] = field(default_factory=list)  # on what could not be done
 
     @property
@@ -150,6 +151,8 @@ def make_tables(
     for alike in grouped(tables, _title):
         for number, table in enumerate(alike, start=1):
             table.title = _title(table) + (f" ({number} of {len(alike)})" if len(alike) > 1 else "")
+            own = _conditions(table)
+            table.apart_by = [key for key in own if any(_conditions(t)[key] != own[key] for t in alike)]
     return tables, list(unranked.values())
 
 
@@ -164,18 +167,19 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _by_data(entries: list[Entry]) -> Iterable[list[Entry]]:
-    def root(entry: Entry) -> str:
-        return str((entry.settings.get("data_root"), entry.settings.get("image_root")))
+def _folders(entry: Entry) -> str:
+    return str((entry.settings.get("data_root"), entry.settings.get("image_root")))
 
+
+def _by_data(entries: list[Entry]) -> Iterable[list[Entry]]:
     def training(entry: Entry) -> Hashable:
         return entry.split, entry.trained_on, entry.run and entry.run.images.bytes
 
     for scored_alike in grouped(entries, lambda e: digest(e.scored_on.fingerprint, e.dataset.label_policy)):
         groups = grouped((entry for entry in scored_alike if entry.kind == "run"), training)
         # Equal labels may belong to other images, such as foggy copies, and a test records only their folder.
-        for tests in grouped((entry for entry in scored_alike if entry.kind == "test"), root):
-            hosts = [group for group in groups if root(tests[0]) in map(root, group)]
+        for tests in grouped((entry for entry in scored_alike if entry.kind == "test"), _folders):
+            hosts = [group for group in groups if _folders(tests[0]) in map(_folders, group)]
             for group in hosts:
                 group += tests
             groups += [] if hosts else [tests]
@@ -210,7 +214,7 @@ def _distinctions(rows: list[Row]) -> list[str]:
     suffixes = [""] * len(rows)
     for key in sorted({key for keys in experiments for key in keys} - {"folder"}, key=lambda k: (len(k), k)):
         longer = [
-            ", ".join(f"{k.rpartition('.')[2]}={PurePath(str(facts.get(k))).name}" for k in [*chosen, key])
+            ", ".join(f"{k.rpartition('.')[2]}={weights_name(str(facts.get(k)))}" for k in [*chosen, key])
             for facts in experiments
         ]
         if len(set(longer)) > len(set(suffixes)):
@@ -258,6 +262,17 @@ def _kinship(entry: Entry, row: Row) -> tuple[bool, int, int]:
         )
         for other in row.entries + row.copies
     )
+
+
+def _conditions(table: Table) -> dict[str, object]:
+    entry = table.example
+    return {
+        "scored labels": entry.scored_on.fingerprint,
+        "label policy": entry.dataset.label_policy,
+        "training labels": entry.trained_on,
+        "image files": entry.run.images.bytes if entry.run and entry.kind == "run" else _folders(entry),
+        "protocol": table.protocol,
+    }
 
 
 def _title(table: Table) -> str:

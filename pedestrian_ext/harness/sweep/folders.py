@@ -16,12 +16,12 @@ from pedestrian_ext.engine.run_folder import BEST, LAST, PREDICTIONS, RECORD, ho
 from pedestrian_ext.engine.settings import CIRCUMSTANCES
 from pedestrian_ext.engine.user_code import MODULES, RESOLVED_CONFIG
 from pedestrian_ext.errors import InputError
+from pedestrian_ext.harness.leaderboard.records import FORMAT_VERSION, VARIANT
 from pedestrian_ext.harness.sweep.identity import differences, digest
 from pedestrian_ext.harness.sweep.job import Job
 from pedestrian_ext.harness.sweep.plan import Run
 
-FORMAT_VERSION = 1
-VARIANT, SUPERSEDED, SWEEP_LOCK = "variant.json", ".superseded", ".sweep.lock"
+SUPERSEDED, SWEEP_LOCK = ".superseded", ".sweep.lock"
 PATIENCE = 10  # seconds. The workers of a killed run hold its lock for up to five.
 State = Literal["new", "interrupted", "finished", "changed", "damaged"]
 USABLE = ("interrupted", "finished")
@@ -59,7 +59,8 @@ def changes(run: Run, folder: Path) -> list[str]:
 def state_of(run: Run, folder: Path | None = None) -> State:
     """Of the run's own folder, or of another as that run."""
     folder = folder or run.folder
-    if not holds_results(folder):
+    # Checkpoints and predictions may have been deleted for space, which leaves the record worth keeping.
+    if not holds_results(folder) and not read_json(folder / RECORD).get("history"):
         return "new"
     if changes(run, folder):
         return "changed"

@@ -13,8 +13,10 @@ from mmengine.config import Config
 
 from pedestrian_ext.compat.plain import nested_dicts, plain
 from pedestrian_ext.data import Annotations, Dataset, cache
-from pedestrian_ext.engine.settings import CIRCUMSTANCES, DATASET
+from pedestrian_ext.engine.settings import CIRCUMSTANCES, DATASET, defaults
 from pedestrian_ext.engine.user_code import code_digest
+from pedestrian_ext.harness.contents import file_hashes
+from pedestrian_ext.harness.leaderboard.records import NAMED_FILES
 from pedestrian_ext.models.switches import apply_switches
 from pedestrian_ext.weights.sources import is_remote, locate
 
@@ -41,7 +43,7 @@ def identity(cfg: Config, data: Identity | None, modules: Mapping[str, Path]) ->
     counted["load_from"] = weights or cfg.load_from
     values = (value for _, part in nested_dicts(counted, "") for value in part.values())
     files = {_file(value) for value in values if isinstance(value, str) and "." in value}
-    counted["a file that the config names"] = sorted(filter(None, files)) or None
+    counted[NAMED_FILES] = sorted(filter(None, files)) or None
     if data is None:
         counted["data"] = [settings[key] for key in ("data_root", *DATASET)]
     found = {key: digest(value) for key, value in counted.items() if value is not None}
@@ -56,7 +58,9 @@ def data_identity(dataset: Dataset) -> Identity:
 
 
 def differences(one: Identity, other: Identity) -> list[str]:
-    return [key for key in one | other if one.get(key) != other.get(key)]
+    """A run from before a setting existed had what is now its default."""
+    usual = {key: digest(value) for key, value in defaults().items()}
+    return [key for key in one | other if one.get(key, usual.get(key)) != other.get(key, usual.get(key))]
 
 
 def _columns(annotations: Annotations) -> dict[str, str]:
@@ -75,14 +79,4 @@ def _file(name: str) -> str | None:
 
 
 def _contents(root: Path, names: list[str]) -> str:
-    """A file is read again only when its size or times change."""
-    hashes = cache.per_file("contents", root, names, 2, lambda paths: [_hash(path) for path in paths])
-    return hashlib.sha256(hashes.astype("<i8").tobytes()).hexdigest()
-
-
-def _hash(path: Path) -> list[int]:
-    hashed = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            hashed.update(chunk)
-    return np.frombuffer(hashed.digest()[:16], "<i8").tolist()
+    return hashlib.sha256(file_hashes(root, names).astype("<i8").tobytes()).hexdigest()

@@ -73,7 +73,7 @@ class Job:
             sys.exit(" ".join(str(error).split()))
         except KeyboardInterrupt:
             print("Stopped.", file=sys.stderr, flush=True)
-            _leave()  # An interrupted torch.save aborts the process when its writer is freed.
+            _leave()
 
     def _train(self, slot: Slot) -> None:
         hold_warnings()

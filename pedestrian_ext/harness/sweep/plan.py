@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from mmengine.config import Config
 from mmengine.registry import init_default_scope
-from mmyolo.registry import MODELS
+from mmyolo.registry import MODELS, PARAM_SCHEDULERS
 from tqdm import tqdm
 
+from pedestrian_ext.compat.plain import nested_dicts
 from pedestrian_ext.data import Dataset
 from pedestrian_ext.data.images import check_images
 from pedestrian_ext.data.loading.augment import Augmentation
@@ -25,7 +26,7 @@ from pedestrian_ext.engine.keys import REGISTRIES
 from pedestrian_ext.engine.record import merit_of
 from pedestrian_ext.engine.runner import dataset_of
 from pedestrian_ext.engine.user_code import named_modules, user_modules, without_trace
-from pedestrian_ext.errors import InputError
+from pedestrian_ext.errors import InputError, nearest
 from pedestrian_ext.evaluation import Detections, default_protocols, score
 from pedestrian_ext.evaluation.metric import flat
 from pedestrian_ext.harness.sweep.identity import Identity, data_identity, digest, identity
@@ -89,6 +90,14 @@ def folder_names(names: Iterable[str]) -> dict[str, str]:
     return folders
 
 
+def _check_schedulers(cfg: Config) -> None:
+    """Only a runner can build one, so a slip would otherwise wait for the run's turn."""
+    for path, part in nested_dicts(cfg.get("param_scheduler"), "param_scheduler"):
+        if isinstance(kind := part.get("type"), str) and PARAM_SCHEDULERS.get(kind) is None:
+            offer = nearest(kind, PARAM_SCHEDULERS.root.module_dict)
+            raise InputError(f"{path}.type is '{kind}', which is not registered. {offer}")
+
+
 class _Resolver:
     """Reads each dataset once, and counts each distinct model once."""
 
@@ -99,7 +108,7 @@ class _Resolver:
         self.scorable: set[str] = set()
 
     def resolve(self, row: Row, order: int) -> Run:
-        with self._loaded(row) as cfg:
+        with self._loaded(row, "Its settings cannot be used") as cfg:
             if not settings.is_ours(cfg):
                 raise InputError(
                     f"{row.config} is a stock config, which writes no run record. Inherit one of ours."
@@ -113,6 +122,7 @@ class _Resolver:
             if cfg.fine_tune and not cfg.load_from:
                 raise InputError("fine_tune needs weights to start from. Set load_from.")
             Augmentation(**cfg.augment or {})
+            _check_schedulers(cfg)
             dataset, data = self._open(cfg, row)
             modules = user_modules(cfg, self.files)
             found = identity(cfg, data, named_modules(cfg) | modules)
@@ -124,18 +134,18 @@ class _Resolver:
         code = {name: value for name, value in run.identity.items() if name.endswith(".py")}
         key = digest([run.identity["model"], run.cfg.img_size, code])
         if key not in self.sizes:
-            with self._loaded(row), blamed_on("The model cannot be built"):
+            with self._loaded(row, "The model cannot be built"):
                 init_default_scope(run.cfg.default_scope)
                 model = MODELS.build(copy.deepcopy(run.cfg.model))
                 self.sizes[key] = count_parameters(model), count_gflops(model, run.cfg.img_size)
         return replace(run, parameters=self.sizes[key][0], gflops=self.sizes[key][1])
 
     @contextmanager
-    def _loaded(self, row: Row) -> Iterator[Config]:
+    def _loaded(self, row: Row, fault: str) -> Iterator[Config]:
         """Within the block, the row's own modules are imported, and an error is put down to the row."""
         try:
             path = find_config(row.config)
-            with without_trace(path, REGISTRIES, self.files):
+            with without_trace(path, REGISTRIES, self.files), blamed_on(fault):
                 yield load_config(path, *row.layers, beside=self.files)
         except InputError as error:
             where = f" on {row.dataset}" if row.dataset else ""
@@ -145,7 +155,7 @@ class _Resolver:
         if not (cfg.data_root and Path(cfg.data_root).exists()):
             if not self.need_data:
                 return None, None
-            if row.dataset:
+            if row.dataset and cfg.data_root:
                 raise InputError(
                     f"{cfg.data_root} does not exist. Name the datasets that you have with "
                     f"--dataset {row.dataset}=FOLDER, or use other data with --cfg-options data_root=FOLDER."

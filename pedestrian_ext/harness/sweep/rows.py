@@ -97,7 +97,7 @@ def _load(path: Path) -> tuple[list[Path], dict[str, Any]]:
         raise InputError(f"{path}: _base_ is '{named}', which does not exist. {offer}")
     if not is_sweep(path):
         raise InputError(
-            f"{path} is not a sweep, which sets 'config' or 'variants', or inherits one other sweep. "
+            f"{path} is not a sweep, which sets 'config' or 'variants', or has _base_ = 'ONE_SWEEP.py'. "
             f"To train a config, use: pedext train {path}"
         )
     _refuse_repeated_keys(tree, path)
@@ -228,7 +228,7 @@ def _variants(given: Mapping[str, Any], runs_of_each: int) -> list[Row]:
         if both := own.keys() & point.keys():
             raise InputError(f"The variant '{variant}' and the grid both set {min(both)}. Leave it to one.")
         if baseline is not None and str(baseline) in variants:
-            baseline = named(baseline, point)
+            baseline = named(str(baseline), point)
         elif baseline is not None and baseline not in names:
             raise InputError(f"The baseline '{baseline}' is no variant. {nearest(str(baseline), variants)}")
         rows.append(Row(name, its_config, (own | point,), None if baseline == name else baseline))

@@ -72,6 +72,40 @@ def test_different_experiments_of_one_name_are_never_averaged(tmp_path, runs, da
     assert name in capsys.readouterr().err
 
 
+def test_a_sweeps_seeds_are_averaged_only_if_their_files_were_the_same(tmp_path, runs, data):
+    for seed, (weights, module) in enumerate(["aa", "aa", "ba", "ab"]):
+        digests = {"seed": str(seed), "load_from": weights, "lab/blocks.py": module}
+        later = {"fine_tune": False} if seed else {}
+        add_run(
+            runs / str(seed), data, "a", seed, variant={"experiment": digests}, load_from="w.pth", **later
+        )
+    seeds = [[run["seed"] for run in row["runs"]] for row in rows(board(tmp_path)).values()]
+    assert sorted(seeds) == [[0, 1], [2], [3]]
+
+
+def test_unequal_conditions_show_in_the_row_and_beside_its_difference(tmp_path, runs, data):
+    add_run(runs / "a", data, "a", load_from="/runs/crowds/seed0/best.pth")
+    add_run(runs / "b", data, "b", load_from="/runs/fog/best.pth", epochs=9)
+    add_run(runs / "c", data, "c", load_from="/runs/crowds/seed0/best.pth")
+    found = rows(board(tmp_path, "--baseline", "a"))
+    assert [found[name]["pretraining"] for name in "ab"] == ["crowds/seed0/best.pth", "fog/best.pth"]
+    text = (tmp_path / "out/leaderboard.md").read_text()
+    assert "| b | a *other epochs, pretraining* |" in text and "| c | a |" in text
+
+
+def test_a_test_is_not_credited_to_a_later_checkpoint(tmp_path, runs, data):
+    run = add_run(runs / "a", data, "a")
+    last, earlier = run["history"][-1], run["history"][-2]
+    scores = {key: run[key] for key in ("dataset", "metrics")} | {"split": "val"}
+    scores |= {"checkpoint": str(runs / "a/best.pth"), "settings": run["settings"] | {"img_size": 320}}
+    for name, saved in ("now", last), ("shorter", earlier), ("other-run", earlier | {"epoch": last["epoch"]}):
+        (runs / "a" / name).mkdir()
+        save_json(runs / "a" / name / "scores.json", scores | {"saved": saved})
+    report = board(tmp_path)
+    assert rows(report)["a (img_size=320)"]["runs"][0]["folder"].endswith("now")
+    assert [item["status"] for item in report["unranked"]] == ["outdated"] * 2
+
+
 def test_only_like_is_ranked_with_like(tmp_path, runs, data):
     add_run(runs / "plain", data, "plain")
     add_run(runs / "moved", write_data(tmp_path / "copy"), "moved", img_size=320)
@@ -87,6 +121,14 @@ def test_only_like_is_ranked_with_like(tmp_path, runs, data):
     names = sorted(sorted(row["name"] for row in table["rows"]) for table in tables)
     assert names == [["foggy"], ["labels"], ["moved", "plain"], ["policy"], ["protocol"], ["training"]]
     assert len({table["title"] for table in tables}) == 6
+
+
+def test_tables_of_one_title_say_what_keeps_them_apart(tmp_path, runs, data):
+    add_run(runs / "plain", data, "plain")
+    add_run(runs / "foggy", data, "foggy")
+    amend(runs / "foggy", images={"bytes": 7})
+    board(tmp_path)
+    assert (tmp_path / "out/leaderboard.md").read_text().count("differ in: image files.") == 2
 
 
 def test_a_benchmark_adds_its_columns_and_may_rank(tmp_path, runs):

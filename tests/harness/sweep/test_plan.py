@@ -95,6 +95,9 @@ def test_two_spellings_of_one_experiment_are_refused(resolve, config, variant):
         ({"best_by": "coco/map"}, "best_by is 'coco/map'"),
         ({"classes": "cyclist"}, "no annotation has"),
         ({"load_from": "absent.pth"}, "absent.pth"),
+        ({"load_from": 2019}, "cannot be used"),
+        ({"augment": 5}, "cannot be used"),
+        ({"schedule": None, "param_scheduler": [{"type": "LinearLRR"}]}, "Did you mean 'LinearLR'"),
     ],
 )
 def test_a_variants_fault_is_found_before_training(resolve, variant, message):

@@ -126,6 +126,25 @@ def test_what_a_folder_holds_is_judged_by_its_files(again, tmp_path):
         file.write_bytes(whole[file])
 
 
+def test_a_record_is_kept_when_the_large_files_beside_it_were_deleted(again, tmp_path):
+    run, _ = plan(read_sweep(tmp_path / "mine.py", {"seed": 7}), tmp_path / "runs")
+    before = record(run.folder)
+    for name in "best.pth", "last.pth", "predictions.json":
+        (run.folder / name).unlink()
+    [note] = folders.prepare(run, "mine", tmp_path / "runs")
+    assert "files are gone" in note and folders.state_of(run) == "new"
+    assert record(tmp_path / "runs/.superseded/scenes/plain/seed7") == before
+
+
+def test_a_run_from_before_a_setting_existed_is_reused_at_its_default(again, tmp_path):
+    run, _ = plan(read_sweep(tmp_path / "mine.py", {"seed": 7}), tmp_path / "runs")
+    labels = json.loads((run.folder / "variant.json").read_text())
+    for key, state in ("fine_tune", "finished"), ("img_size", "changed"):
+        del labels["experiment"][key]
+        (run.folder / "variant.json").write_text(json.dumps(labels))
+        assert folders.state_of(run) == state
+
+
 def test_another_sweep_shares_equal_runs_but_pushes_none_aside(again, tmp_path, capsys):
     (tmp_path / "heir.py").write_text("_base_ = 'mine.py'")
     before = contents(tmp_path / "runs")
