@@ -60,7 +60,9 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         os.environ.update(YOLO_CONFIG_DIR=name, YOLO_OFFLINE="true", YOLO_VERBOSE="false", PEDEXT_CACHE=name)
         job = write_copies(args.data, Path(name), train=BATCH)
-        print("| Size | Seconds: ours / Ultralytics | Ratio | AP50 |\n|---|---|---|---|")
+        print(
+            "| Size | Seconds: ours / Ultralytics | Ratio | AP50, each by its own rule |\n|---|---|---|---|"
+        )
         for size in args.sizes:
             with contextlib.redirect_stdout(io.StringIO()):
                 sides = [side(args, job, size, Path(name)) for side in (ours, peer)]

@@ -4,6 +4,7 @@ assigner, in float32 and PyTorch's usual layout. It keeps our loader."""
 import pedestrian_ext.models  # isort: skip  # noqa: F401
 import torch.nn.functional as F
 import torchvision
+from mmengine.config import ConfigDict
 from mmyolo.models.dense_heads import YOLOv8Head
 from mmyolo.registry import MODELS as REGISTRY
 from torch import nn
@@ -31,6 +32,9 @@ class TiledRFAConv(nn.Module):
 
 @REGISTRY.register_module()
 class DenseHead(YOLOv8Head):
+    def __init__(self, train_cfg, **parts):
+        super().__init__(train_cfg=ConfigDict(train_cfg), **parts)
+
     def loss(self, levels, batch):
         return super().loss(levels, batch | {"img_metas": [{}] * len(levels[0])})
 
