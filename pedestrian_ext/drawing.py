@@ -37,7 +37,7 @@ def draw_boxes(
         IGNORED_COLOUR if r else PALETTE[c % len(PALETTE)] for c, r in zip(classes, regions, strict=True)
     ]
     thickest = max(1, round(max(height, width) / 640))
-    for row in np.argsort(~regions, kind="stable"):
+    for row in np.argsort(regions, kind="stable")[::-1]:  # The first box ends on top, as its caption does.
         x1, y1, x2, y2 = corners[row].tolist()
         cv2.rectangle(canvas, (x1, y1), (x2, y2), colours[row], min(thickest, 1 + (x2 - x1) // 40))
         if regions[row]:

@@ -17,3 +17,9 @@ def test_captions_do_not_bury_a_crowd():
     boxes = np.hstack([corners, corners + np.array([20, 50])])
     covered = (draw_boxes(image, boxes, ["person 0.99"] * 300) != draw_boxes(image, boxes)).any(axis=2)
     assert 0.02 < covered.mean() < 0.13
+
+
+def test_the_first_box_is_on_top():
+    image, box = np.zeros((40, 40, 3), np.uint8), [5, 5, 30, 30]
+    together = draw_boxes(image, [box] * 3, labels=[1, 0, 2])
+    np.testing.assert_array_equal(together, draw_boxes(image, [box], labels=[1]))
