@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeGuard
 
 import torch
 from torch import nn
@@ -16,7 +17,7 @@ from pedestrian_ext.models.recording import CudaGraphs, Recording
 SHARE_OF_MEMORY = 0.4
 
 
-def can_be_recorded(model: nn.Module) -> bool:
+def can_be_recorded(model: nn.Module) -> TypeGuard[PedestrianYOLO]:
     """A replay runs no Python, so it would skip a hook and repeat whatever a foreign block once chose.
 
     Some releases of torchvision launch the deformable convolution on a stream that is not recorded.

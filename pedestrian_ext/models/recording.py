@@ -48,11 +48,11 @@ class Recording:
     """
 
     grid: Grid
+    outputs: tuple[Tensor, ...]
 
     def __init__(self, model: Any, sample: Tensor, graphs: CudaGraphs) -> None:
         self.model, self.images = model, sample.clone()
         self.parameters = [p for p in model.parameters() if p.requires_grad]
-        self.outputs: tuple[Tensor, ...] = ()
         for parameter in self.parameters:
             parameter.grad = torch.zeros_like(parameter)
         with _undone(model), graphs.aside():

@@ -67,7 +67,8 @@ class TaskAlignedHead(nn.Module):
         return self._grid
 
     def loss(self, levels: Sequence[Tensor], batch: dict) -> dict[str, Tensor]:
-        return self.loss_of(*self(levels), self.grid(levels), batch)
+        logits, distributions = self(levels)
+        return self.loss_of(logits, distributions, self.grid(levels), batch)
 
     def loss_of(self, logits: Tensor, distributions: Tensor, grid: Grid, batch: dict) -> dict[str, Tensor]:
         with full_precision(logits):

@@ -50,10 +50,11 @@ def _kernels(threads: int) -> ModuleType:
     import numba
 
     # Its own choices are the package's folder and the home folder, and neither need be writable.
-    numba.config.CACHE_DIR = numba.config.CACHE_DIR or str(cache_dir("kernels"))
+    config: Any = numba.config
+    config.CACHE_DIR = config.CACHE_DIR or str(cache_dir("kernels"))
     from pedestrian_ext.models.layers import norm_kernels
 
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    numba.set_num_threads(min(threads, config.NUMBA_NUM_THREADS))
     torch.set_num_threads(threads)  # The two share OpenMP, and Numba's start sets it to all cores.
     return norm_kernels
 
