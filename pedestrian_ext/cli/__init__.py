@@ -26,7 +26,7 @@ COMMANDS = {
     "predict": "detect people in images or video",
     "export": "write a checkpoint as an ONNX or OpenVINO model",
     "analyze": "show where a run's model fails, as one page",
-    "convert": "turn weights that cannot be opened safely into a plain checkpoint",
+    "convert": "write another project's weights as a checkpoint of ours",
 }
 
 

@@ -47,5 +47,9 @@ def value_at(nested: Any, key: str) -> Any:
 
 
 def set_value(nested: Any, key: str, value: Any) -> None:
-    parent, _, name = key.rpartition(".")
-    (value_at(nested, parent) if parent else nested)[name] = value
+    *parents, name = key.split(".")
+    for step in parents:
+        if step not in nested:
+            nested[step] = {}
+        nested = nested[step]
+    nested[name] = value

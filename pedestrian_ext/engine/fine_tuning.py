@@ -14,7 +14,7 @@ def apply_fine_tuning(cfg: Config, overrides: Iterable[Mapping[str, Any] | None]
 
     It cannot be a second ``_base_``, since MMEngine does not let two bases share a key.
     """
-    if cfg.get("fine_tune") is not True:
+    if not cfg.get("fine_tune"):
         return
     chosen = stated_by_user(cfg) | {key for layer in overrides for key, _ in dotted(dict(layer or {}))}
     for key, value in dotted(Config.fromfile(shipped_config("fine_tune.py")).to_dict()):

@@ -14,6 +14,7 @@ from mmengine.dist import master_only
 from pedestrian_ext.engine.processes import from_main
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.files import remove_unfinished, replacing
+from pedestrian_ext.weights.sources import is_remote, locate
 
 RECORD, LAST, BEST, PREDICTIONS, SCORES = (
     "run.json",
@@ -65,6 +66,11 @@ def testing_folders(work_dir: str | None, checkpoint: Path) -> Iterator[Path]:
         return numbered(checkpoint.absolute().parent / "test")
     folder = Path(work_dir).expanduser().absolute()
     return itertools.chain([] if (folder / RECORD).exists() else [folder], numbered(folder / "test"))
+
+
+def testing_folders_of(source: str, work_dir: str | None, name: str) -> Iterator[Path]:
+    """The test of a download goes under work_dirs, and not beside its file in a cache."""
+    return testing_folders(work_dir, Path("work_dirs", name, BEST) if is_remote(source) else locate(source))
 
 
 def _first_free(candidates: Iterator[Path], resume: bool) -> tuple[Path, FileLock]:

@@ -13,23 +13,23 @@ from mmengine.dist import broadcast
 from mmengine.model import BaseModel, is_model_wrapper
 from mmyolo.registry import RUNNERS
 from torch import nn
-from torch.utils.data import DataLoader
 
 from pedestrian_ext.compat.plain import plain
 from pedestrian_ext.compat.runner import QuietRunner
 from pedestrian_ext.data import Dataset, open_dataset
 from pedestrian_ext.data.loading.augment import NO_AUGMENTATION, Augmentation
 from pedestrian_ext.data.loading.batches import EpochOrder, ScoringBatches, TrainBatches
-from pedestrian_ext.data.loading.sharing import ThroughPipe, quiet_worker, shared_memory_holds
 from pedestrian_ext.engine import checkpoints, faults, machine, run_folder, settings
 from pedestrian_ext.engine.configs import write_resolved
 from pedestrian_ext.engine.console import epoch_line, say
 from pedestrian_ext.engine.ema import WeightAverage
+from pedestrian_ext.engine.loaders import scoring_loader, training_loader
 from pedestrian_ext.engine.loops import ScoringLoop, TrainLoop
 from pedestrian_ext.engine.processes import from_main
 from pedestrian_ext.engine.record import Record, add_epoch, carry_over, merit_of, new_record, out_of_patience
 from pedestrian_ext.engine.run_folder import BEST, LAST, PREDICTIONS, RECORD, SCORES, write_json
 from pedestrian_ext.engine.schedule import WarmupLinearSchedule
+from pedestrian_ext.engine.starting import starting_point
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.evaluation import (
     Detections,
@@ -42,8 +42,8 @@ from pedestrian_ext.evaluation import (
 from pedestrian_ext.evaluation.metric import PedestrianMetric, flat
 from pedestrian_ext.models.layout import use_channels_last
 from pedestrian_ext.weights.loading import load_what_fits, load_whole
-from pedestrian_ext.weights.needs import meet_needs, needs_in, needs_of, with_settings
-from pedestrian_ext.weights.opening import Weights, open_weights
+from pedestrian_ext.weights.needs import meet_needs, with_settings
+from pedestrian_ext.weights.opening import Weights, make_mmengine_read_safely
 from pedestrian_ext.weights.sources import is_remote, locate
 
 # Our loops do the work of these hooks without making the host wait for the GPU at every step.
@@ -54,14 +54,6 @@ def dataset_of(cfg: Config) -> Dataset:
     if cfg.data_root is None:
         raise InputError("data_root is not set. Add --cfg-options data_root=FOLDER.")
     return open_dataset(cfg.data_root, **{key: cfg[key] for key in settings.DATASET})
-
-
-def testing_folders(cfg: Config, source: str) -> Iterator[Path]:
-    """The test of a download goes under work_dirs, and not beside its file in a cache."""
-    beside = (
-        Path("work_dirs", Path(cfg.filename or "run").stem, BEST) if is_remote(source) else locate(source)
-    )
-    return run_folder.testing_folders(cfg.get("work_dir"), beside)
 
 
 @RUNNERS.register_module()
@@ -99,28 +91,11 @@ class PedestrianRunner(QuietRunner):
 
     def build_model(self, model: dict) -> nn.Module:
         """The weights decide a few settings. These go into ``self.cfg``, so that a run stands alone."""
-        self.settings_for_weights = meet_needs(self.cfg.model, self._needs())
+        self.weights, needs = starting_point(self.cfg, self.name, self.dataset.classes, self.weights)
+        self.settings_for_weights = meet_needs(self.cfg.model, needs)
         built = super().build_model(copy.deepcopy(self.cfg.model))
         use_channels_last(built)
         return built
-
-    def _needs(self) -> dict[str, Any]:
-        cfg = self.cfg
-        if (
-            self.weights is None
-            and cfg.resume
-            and (stored := from_main(self._settings_to_resume)) is not None
-        ):
-            return needs_in(stored) if stored.get("load_from") else {}  # That file may be long gone.
-        if self.weights is None and cfg.load_from:
-            self.weights = open_weights(str(cfg.load_from))
-        return needs_of(self.weights, self.dataset.classes) if self.weights else {}
-
-    def _settings_to_resume(self) -> dict[str, Any] | None:
-        folder = next(run_folder.training_folders(self.cfg.work_dir, self.name, resume=True))
-        if not run_folder.holds_results(folder):
-            return None
-        return checkpoints.read_checkpoint(folder / LAST)["meta"].get("config", {})
 
     @property
     def bare_model(self) -> nn.Module:
@@ -153,7 +128,7 @@ class PedestrianRunner(QuietRunner):
         dataset = self.dataset.describe()
         if weights.meta.get("dataset", dataset)["splits"] != dataset["splits"]:
             say("Note: these splits or labels are not those of training, so the scores will differ.")
-        folders = testing_folders(self.cfg, weights.source)
+        folders = run_folder.testing_folders_of(weights.source, self.cfg.work_dir, self.name)
         with run_folder.claimed(folders) as folder, self._reporting_to(folder, "test.log"):
             metrics = self._score(loop, split, folder)
             source = weights.source if is_remote(weights.source) else str(locate(weights.source).absolute())
@@ -195,10 +170,8 @@ class PedestrianRunner(QuietRunner):
 
     def _prepare_training(self) -> ScoringLoop:
         """Builds and checks all that training needs, and returns the loop that will score the result."""
-        cfg, augmentation = (
-            self.cfg,
-            Augmentation(**self.cfg.augment) if self.cfg.augment is not None else NO_AUGMENTATION,
-        )
+        cfg = self.cfg
+        augmentation = NO_AUGMENTATION if cfg.augment is None else Augmentation(**cfg.augment)
         annotations = self.dataset.split("train")
         if annotations.ignored.all():
             raise InputError(
@@ -212,9 +185,8 @@ class PedestrianRunner(QuietRunner):
                 "See PEDEXT_CACHE_GB."
             )
         order = EpochOrder(len(batches), cfg.batch_size, cfg.seed, self.rank, self.world_size)
-        self._train_loop = TrainLoop(
-            self, self._loader(batches, order), cfg.epochs, val_interval=cfg.val_interval
-        )
+        loader = training_loader(batches, order, cfg, self.workers, self.start_method, self.device)
+        self._train_loop = TrainLoop(self, loader, cfg.epochs, val_interval=cfg.val_interval)
         val = self._scoring_batches("val")
         final = val if self.dataset.test_split_name == "val" else self._scoring_batches("test")
         self._val_loop = self._scoring_loop(val, "val")
@@ -235,7 +207,9 @@ class PedestrianRunner(QuietRunner):
                 self.param_schedulers = self.build_param_scheduler(cfg.param_scheduler)
         if cfg.schedule is not None:
             self.register_hook(WarmupLinearSchedule(**cfg.schedule), "HIGH")
-        self._init_model_weights()
+        make_mmengine_read_safely()
+        with faults.blamed_on("The model cannot be initialised"):
+            self._init_model_weights()
         how = {
             "device": self.device,
             "precision": precision,
@@ -254,8 +228,6 @@ class PedestrianRunner(QuietRunner):
         if self.weights and not resuming:
             loaded = load_what_fits(self.bare_model, self.weights, self.dataset.classes)
             say(f"{loaded}{with_settings(self.settings_for_weights)}.")
-        elif self.cfg.fine_tune and not resuming:
-            raise InputError("fine_tune needs weights to start from. Set load_from.")
         self.weights = None
         self.average = WeightAverage(
             self.bare_model, **({"decay": 0} if self.cfg.ema is None else self.cfg.ema)
@@ -365,23 +337,4 @@ class PedestrianRunner(QuietRunner):
     def _scoring_loop(self, batches: ScoringBatches, stage: str) -> ScoringLoop:
         protocols = self.cfg.protocols or default_protocols(self.dataset.protocol)
         metric = PedestrianMetric(annotations=batches.annotations, protocols=protocols)
-        loader = self._loader(batches, batches.order(self.cfg.batch_size, self.rank, self.world_size))
-        return ScoringLoop(self, loader, metric, stage)
-
-    def _loader(self, batches: TrainBatches | ScoringBatches, order: Any) -> DataLoader:
-        # Scoring only copies cached pixels, which is not worth a process.
-        workers = self.workers if isinstance(batches, TrainBatches) else 0
-        # Each worker keeps two batches ready, and the other processes on this node need as much.
-        in_flight = 2 * (workers + 1) * self.cfg.batch_size * 3 * self.cfg.img_size**2 * self.world_size
-        return DataLoader(
-            batches,
-            batch_size=None,
-            sampler=order,
-            num_workers=workers,
-            collate_fn=ThroughPipe if workers and not shared_memory_holds(2 * in_flight) else None,
-            worker_init_fn=quiet_worker,
-            persistent_workers=workers > 0,
-            pin_memory=self.device == "cuda",
-            multiprocessing_context=self.start_method if workers else None,
-            generator=torch.Generator(),  # Else starting the workers would draw from the model's generator.
-        )
+        return ScoringLoop(self, scoring_loader(batches, self.cfg.batch_size, self.device), metric, stage)

@@ -12,8 +12,9 @@ from pedestrian_ext.engine.runner import dataset_of
 from pedestrian_ext.engine.stated import is_among, stated_by_user
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.models.heads.detections import TestConfig
+from pedestrian_ext.weights.stock_settings import GEOMETRY, YOLO_ANCHORS
 
-ANCHORS, SQUARE = "model.bbox_head.prior_generator", "model.data_preprocessor.square"
+SQUARE = "model.data_preprocessor.square"
 
 
 def adopt_trained_settings(cfg: Config, meta: Mapping[str, Any], overridden: Collection[str]) -> None:
@@ -33,7 +34,7 @@ def adopt_trained_settings(cfg: Config, meta: Mapping[str, Any], overridden: Col
     cut = adopted.pop("split_policy", "official")
     if cut != "official":
         # On the same images, another cut would score ones that were trained on. On others, it makes no sense.
-        if elsewhere and dataset_of(cfg).describe()["splits"] != meta["dataset"]["splits"]:
+        if elsewhere and dataset_of(cfg).describe()["splits"] != value_at(meta, "dataset.splits"):
             raise InputError(
                 f"The checkpoint was trained with split_policy={cut}, and {cfg.data_root} is not that data "
                 f"as it was. Set split_policy={cut} if it holds the same images, or "
@@ -50,15 +51,14 @@ def adopt_network_settings(cfg: Config, trained: Mapping[str, Any], overridden: 
     if "test_cfg" in cfg.model:
         usual |= {f"model.test_cfg.{key}": value for key, value in vars(TestConfig()).items()}
     own = cfg.to_dict()
-    if value_at(own, SQUARE) is not None:
-        usual[SQUARE] = None
+    usual |= {key: None for key in (SQUARE, *GEOMETRY) if value_at(own, key) is not None}
     stored = {key: value_at(trained, key) for key in usual}
     # mmcv would evaluate any other type as Python.
     if (kind := value_at(trained, "model.test_cfg.nms.type")) not in (None, "nms", "soft_nms"):
         raise InputError(f"The checkpoint asks for the NMS {kind!r}, which is not one. Use another file.")
-    if value_at(own, "model.bbox_head.type") in ("YOLOv5Head", "YOLOv7Head") and value_at(trained, ANCHORS):
-        sizes = {name: value_at(trained, f"{ANCHORS}.{name}") for name in ("base_sizes", "strides")}
-        stored[ANCHORS] = {"type": "mmdet.YOLOAnchorGenerator", **sizes}
+    sizes = {name: value_at(trained, f"{YOLO_ANCHORS}.{name}") for name in ("base_sizes", "strides")}
+    if value_at(own, "model.bbox_head.type") in ("YOLOv5Head", "YOLOv7Head") and all(sizes.values()):
+        stored[YOLO_ANCHORS] = {"type": "mmdet.YOLOAnchorGenerator", **sizes}
 
     chosen = {*overridden, *stated_by_user(cfg)}
     adopted = {

@@ -79,13 +79,21 @@ def match_classes(ours: Sequence[str], theirs: Sequence[str]) -> Matches:
     """By name in any letter case. Datasets have several names for people, and one class matches any one."""
     if len(ours) == len(theirs) == 1:
         return {0: 0}
-    folded, people, matches = [name.casefold() for name in theirs], people_among(theirs), {}
+    folded, people, matches = list(map(_folded, theirs)), people_among(theirs), {}
     for index, name in enumerate(ours):
-        if name.casefold() in folded:
-            matches[index] = theirs.index(name) if name in theirs else folded.index(name.casefold())
+        if _folded(name) in folded:
+            matches[index] = theirs.index(name) if name in theirs else folded.index(_folded(name))
         elif people and people_among([name]):
             matches[index] = theirs.index(people[0])
     return matches
+
+
+def _folded(name: str) -> str:
+    return name.casefold().replace("_", " ")  # mmdet spells COCO's names in both ways.
+
+
+def in_words(classes: Sequence[str]) -> str:
+    return ", ".join(classes) if len(classes) <= 10 else f"{len(classes)} classes"
 
 
 def background_rows(weights: Weights, matches: Matches) -> int:

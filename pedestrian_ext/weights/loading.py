@@ -1,17 +1,25 @@
 """Puts a file's weights into a model: those that fit, to train from, or all, to use it as it is."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from torch import Tensor, nn
 
 from pedestrian_ext.errors import InputError
-from pedestrian_ext.weights.class_rows import Matches, classes_in, layout_of, match_classes, with_rows
+from pedestrian_ext.weights.class_rows import (
+    Matches,
+    classes_in,
+    in_words,
+    layout_of,
+    match_classes,
+    with_rows,
+)
 from pedestrian_ext.weights.levels import on_levels, strides_of
 from pedestrian_ext.weights.opening import Weights
 
 ENOUGH_TO_START_FROM = 0.1  # the share of a model's values below which load_from names the wrong file
-BOOKKEEPING = re.compile(r".*num_batches_tracked|data_preprocessor\..*|ema_.*")
+WORTH_A_REMARK = 0.1  # the share of a file that is left out, beyond a classifier or a mask head
+BOOKKEEPING = re.compile(r".*num_batches_tracked|data_preprocessor\..*|ema_.*|bbox_head\.head_module\.proj")
 
 
 def load_what_fits(model: nn.Module, weights: Weights, classes: Sequence[str]) -> str:
@@ -31,11 +39,28 @@ def load_what_fits(model: nn.Module, weights: Weights, classes: Sequence[str]) -
         raise InputError(
             f"{weights.source} fits only {percent}% of this model. Set load_from to weights of its family."
         )
-    model.load_state_dict({name: tensor for name, (tensor, _) in fitting.items()}, strict=False)
+    _fill(model, fitting, weights.source)
     own = model.state_dict()
     names = [classes[index] for index in matches] if any(layout_of(name, own) for name in fitting) else []
-    rows = f"with its rows for {', '.join(names)}" if names else "with no class's row"
-    return f"Loaded {percent}% of the model's parameters from {weights.source}, {rows}"
+    rows = f"with its rows for {in_words(names)}" if names else "with no class's row"
+    remarks = "; ".join(_remarks(weights, state, fitting))
+    source = f"{weights.source} ({remarks})" if remarks else weights.source
+    return f"Loaded {percent}% of the model's parameters from {source}, {rows}"
+
+
+def _remarks(weights: Weights, state: dict[str, Tensor], taken: Collection[str]) -> Iterator[str]:
+    """A deeper model's file fills every layer, so the share of the model does not tell all."""
+    sizes = {name: tensor.numel() for name, tensor in state.items() if not BOOKKEEPING.fullmatch(name)}
+    left = sum(size for name, size in sizes.items() if name not in taken) / sum(sizes.values())
+    if left >= WORTH_A_REMARK:
+        yield f"{left:.0%} of that file is left out"
+    if weights.other_activations:
+        yield _activations(weights)
+
+
+def _activations(weights: Weights) -> str:
+    first, *others = weights.other_activations
+    return f"its activation is not ours in {first}" + (f" and {len(others)} more layers" if others else "")
 
 
 def load_whole(model: nn.Module, weights: Weights, classes: Sequence[str]) -> None:
@@ -60,7 +85,12 @@ def load_whole(model: nn.Module, weights: Weights, classes: Sequence[str]) -> No
             f"{weights.source} does not fit this config's model: {len(misfits)} weights differ, such as "
             f"{misfits[0]}. Use {remedy}, or train from it with load_from."
         )
-    model.load_state_dict({name: tensor for name, (tensor, _) in fitting.items()}, strict=False)
+    if weights.other_activations:
+        raise InputError(
+            f"{weights.source} would detect wrongly here, since {_activations(weights)}. "
+            "Train from it with load_from."
+        )
+    _fill(model, fitting, weights.source)
 
 
 def unnamed_classes(weights: Weights) -> InputError:
@@ -85,6 +115,15 @@ def _fitting(
             if fit := with_rows(own[name], state[name], layout, {0: 0} if shared else matches, classes):
                 fitting[name] = fit
     return fitting
+
+
+def _fill(model: nn.Module, fitting: dict[str, tuple[Tensor, int]], source: str) -> None:
+    tensors = {name: tensor for name, (tensor, _) in fitting.items()}
+    if broken := sorted(name for name, tensor in tensors.items() if not tensor.isfinite().all()):
+        raise InputError(
+            f"{source} has values that are not finite, in {broken[0]}. Use an earlier checkpoint."
+        )
+    model.load_state_dict(tensors, strict=False)
 
 
 def _layer(name: str) -> str:

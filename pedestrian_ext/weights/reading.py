@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor, serialization
 from torch._weights_only_unpickler import get_globals_in_pkl
 
@@ -17,6 +19,7 @@ from pedestrian_ext.errors import InputError
 
 FORMAT_VERSION = 1  # of our own checkpoints
 LEGACY_PICKLES = 4  # Before the zip format: a magic number, a version, the machine, and then the content.
+ZIP, PICKLE = b"PK", b"\x80"  # how the two formats start
 
 
 class StandIn:
@@ -70,12 +73,16 @@ SPECIAL: dict[str, Callable] = {
 
 def read_foreign(path: Path) -> Any:
     """What ``torch.load`` would give, on the CPU, with a ``StandIn`` for all but tensors and plain values."""
-    if not path.is_file():
-        raise InputError(f"The checkpoint {path} does not exist.")
+    start = _start_of(path)
+    if start and not start.startswith((ZIP, PICKLE)):
+        raise InputError(
+            f"{path} is not a PyTorch file: it starts with {start!r}. "
+            "A web page or a Git LFS pointer may have been saved in place of the weights."
+        )
     trusted = serialization.get_safe_globals()  # Another library may have allowed its real classes.
     serialization.clear_safe_globals()
     try:
-        stand_ins = [(SPECIAL.get(name) or _stand_in(name), name) for name in _globals_in(path)]
+        stand_ins = [(SPECIAL.get(name) or _stand_in(name), name) for name in _globals_in(path, start)]
         serialization.add_safe_globals([StandIn, *stand_ins])
         with path.open("rb") as file:  # Given a path, torch would choose a reader by its suffix.
             return torch.load(file, map_location="cpu", weights_only=True)
@@ -84,8 +91,6 @@ def read_foreign(path: Path) -> Any:
             f"{path} is not a checkpoint that can be opened without running code from it. "
             "If you trust it, load it yourself and save its state_dict alone with torch.save."
         ) from None
-    except PermissionError:
-        raise
     except Exception as error:  # Damage shows as any of a dozen types.
         raise InputError(
             f"{path} is truncated or damaged ({type(error).__name__}). Use another copy."
@@ -95,6 +100,14 @@ def read_foreign(path: Path) -> Any:
         serialization.add_safe_globals(trusted)
 
 
+def read_safetensors(path: Path) -> dict[str, Tensor]:
+    _start_of(path)
+    try:
+        return load_file(path)
+    except SafetensorError:
+        raise InputError(f"{path} is truncated or damaged. Use another copy.") from None
+
+
 def as_checkpoint(opened: Any, source: Path | str) -> dict[str, Any]:
     """With a ``state_dict`` of tensors alone and a ``meta``, also where the file is a bare state dict."""
     whole = opened if isinstance(opened, dict) else {}
@@ -102,7 +115,8 @@ def as_checkpoint(opened: Any, source: Path | str) -> dict[str, Any]:
     state = {str(name): value for name, value in weights.items() if isinstance(value, Tensor)}
     if not state:
         raise InputError(
-            f"{source} holds no state dict. If it is one of Ultralytics' files, use pedext convert on it."
+            f"{source} holds no state dict. If it is one of Ultralytics' files, use pedext convert on it. "
+            "If it is another whole model, save its state_dict alone."
         )
     meta = whole["meta"] if isinstance(whole.get("meta"), dict) else {}
     if meta.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
@@ -110,11 +124,16 @@ def as_checkpoint(opened: Any, source: Path | str) -> dict[str, Any]:
     return {**({} if weights is whole else whole), "state_dict": state, "meta": meta}
 
 
-def _globals_in(path: Path) -> set[str]:
+def _start_of(path: Path) -> bytes:
+    if not path.is_file():
+        raise InputError(f"The checkpoint {path} does not exist.")
     with path.open("rb") as file:
-        is_zip = file.read(2) == b"PK"
-        file.seek(0)
-        if not is_zip:
+        return file.read(16)
+
+
+def _globals_in(path: Path, start: bytes) -> set[str]:
+    with path.open("rb") as file:
+        if not start.startswith(ZIP):
             return set().union(*(get_globals_in_pkl(file) for _ in range(LEGACY_PICKLES)))
         with zipfile.ZipFile(file) as archive:
             [content] = (name for name in archive.namelist() if name.partition("/")[2] == "data.pkl")

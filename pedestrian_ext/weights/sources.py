@@ -2,7 +2,10 @@
 
 import re
 import sys
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.client import HTTPException
+from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 import torch
@@ -12,6 +15,8 @@ from pedestrian_ext.errors import InputError
 from pedestrian_ext.files import cache_dir
 
 HUB = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?(?:/(?P<file>.+)|/?)")
+# In place of the client's own, which reports on the libraries and tools that are in use.
+HEADERS = {"user-agent": "pedestrian_ext"}
 
 
 def is_remote(source: str) -> bool:
@@ -31,18 +36,38 @@ def locate(source: str) -> Path:
     if not path.exists():
         try:
             torch.hub.download_url_to_file(source, str(path), progress=sys.stderr.isatty())
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, HTTPException) as error:
             raise _unreachable(source, error) from None
     return path
+
+
+@contextmanager
+def located(source: str) -> Iterator[Path]:
+    """For reading. A URL's file that cannot be read, such as a download that broke off, is not kept."""
+    path = locate(source)
+    try:
+        yield path
+    except InputError as error:
+        if not is_remote(source):
+            raise
+        if not HUB.fullmatch(source):
+            path.unlink(missing_ok=True)
+        raise InputError(str(error).replace(str(path), source)) from None
+
+
+def beside(source: str, name: str) -> Path:
+    """Another file of the same folder, on disk or on the Hub."""
+    if on_hub := HUB.fullmatch(source):
+        file = PurePosixPath(on_hub["file"] or name).with_name(name)
+        return _from_hub(f"{name} of {source}", on_hub["repo"], on_hub["revision"], str(file))
+    return locate(source).with_name(name)
 
 
 def _from_hub(source: str, repo: str, revision: str | None, file: str | None) -> Path:
     from huggingface_hub import hf_hub_download  # Slow to import, and seldom needed.
 
     try:
-        if file is None:  # It has the class names, and lands beside the weights.
-            hf_hub_download(repo, "config.json", revision=revision)
-        return Path(hf_hub_download(repo, file or "model.safetensors", revision=revision))
+        return Path(hf_hub_download(repo, file or "model.safetensors", revision=revision, headers=HEADERS))
     except Exception as error:  # Each release raises the errors of another HTTP library.
         raise _unreachable(source, error) from None
 

@@ -12,11 +12,12 @@ from torch import Tensor, nn
 
 import pedestrian_ext.models  # noqa: F401 (registers our models)
 from pedestrian_ext.errors import InputError
+from pedestrian_ext.models.layers.conv import Conv
 from pedestrian_ext.shipped import shipped_config
 from pedestrian_ext.weights.ultralytics_names import FAMILIES, Family, renamed
 
 PACKAGES = ("ultralytics.", "models.yolo")  # The second is YOLOv5's, which deserves a clear refusal too.
-LAYER = re.compile(r"(?:model\.)+(\d+\..+)")
+LAYER = re.compile(r"(?:module\.|_orig_mod\.|model\.)+(\d+(?:\..+)?)")
 CLASS_LOGITS = ("bbox_head.head_module.cls_preds.0.2.weight", "decoder.class_heads.0.weight")
 CLASS_BRANCH = "bbox_head.head_module.cls_preds.0.2."
 TEXT = "text.matrix"
@@ -32,13 +33,13 @@ def converted(opened: Any) -> dict[str, Any]:
     """A checkpoint with every class of the file, in float32, from the averaged weights if there are any.
 
     Its ``meta`` names the ``shipped_config`` of the model and, where the file has them, the classes and the
-    ``img_size`` of training.
+    ``img_size`` of training. ``other_activations`` names the layers whose activation is not ours.
     """
     network = _network(opened)
     attributes = {} if isinstance(network, Mapping) else vars(network)
     theirs = _by_layer(network.items() if isinstance(network, Mapping) else _tensors(network))
     family = next((family for family in FAMILIES if family.mark in theirs), None)
-    if family is None or (attributes.get("yaml") or {}).get("activation"):
+    if family is None:
         raise InputError(f"This is a model that we do not have. {OURS}.")
     weights = {
         renamed(name, family.table): value.detach().float() if value.is_floating_point() else value
@@ -62,7 +63,8 @@ def converted(opened: Any) -> dict[str, Any]:
     arguments = opened.get("train_args") if isinstance(opened, Mapping) else None
     if isinstance(arguments, Mapping) and isinstance(arguments.get("imgsz"), int):
         meta["img_size"] = arguments["imgsz"]
-    return {"state_dict": weights, "meta": meta}
+    unlike = tuple(_other_activations(network, reference, family))
+    return {"state_dict": weights, "meta": meta, "other_activations": unlike}
 
 
 def _network(opened: Any) -> Any:
@@ -119,6 +121,16 @@ def _check(weights: Mapping[str, Tensor], reference: nn.Module, family: Family) 
             f"This is not Ultralytics' {family.name}, the nearest model of ours: {len(misfits)} weights "
             f"differ, such as {misfits[0]}. {OURS}, for detection and before fusing."
         )
+
+
+def _other_activations(network: Any, reference: nn.Module, family: Family) -> Iterator[str]:
+    """A user may have changed them, and for months Ultralytics 8.4 built the SPPF without its first one."""
+    ours = {name: unit.act for name, unit in reference.named_modules() if isinstance(unit, Conv)}
+    for prefix, attributes in _modules(network):
+        if "act" in (parts := attributes.get("_modules", {})) and (found := LAYER.fullmatch(prefix[:-1])):
+            name = renamed(found[1], family.table)
+            if name in ours and type(ours[name]).__name__ != type(parts["act"]).__name__:
+                yield name
 
 
 def _keep_outputs_under_our_eps(

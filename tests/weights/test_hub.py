@@ -60,6 +60,7 @@ class LastStage(torchvision.models.ResNet):
 
 @torch.no_grad()
 def test_detr_finds_what_transformers_finds(scenes, tmp_path, monkeypatch, peer):
+    downloaded(f"{DETR}/config.json")
     folder = downloaded(DETR).parent
     monkeypatch.syspath_prepend(peer)
     from transformers.models.detr import modeling_detr

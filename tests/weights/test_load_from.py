@@ -4,6 +4,7 @@ import http.server
 import json
 import re
 import threading
+from contextlib import contextmanager
 
 import pytest
 import torch
@@ -25,10 +26,11 @@ from pedestrian_ext.cli import main
 from pedestrian_ext.compat.plain import nested_dicts
 from pedestrian_ext.engine import commands, settings
 from pedestrian_ext.engine.configs import load_config
+from pedestrian_ext.engine.trained_settings import adopt_network_settings
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.evaluation import metric
 from pedestrian_ext.weights.class_rows import match_classes
-from pedestrian_ext.weights.loading import load_what_fits
+from pedestrian_ext.weights.loading import load_what_fits, load_whole
 from pedestrian_ext.weights.needs import meet_needs, needs_of
 from pedestrian_ext.weights.opening import Weights, open_weights
 
@@ -139,6 +141,67 @@ def test_a_converted_mmdet_checkpoint_finds_the_people_that_mmdet_finds(config, 
         assert torch.equal(weights(out)[name], source.state_dict()[name][2:3])
 
 
+@torch.no_grad()
+def test_mmdets_rtmdet_finds_what_mmdet_finds(tmp_path):
+    torch.manual_seed(0)
+    cfg = get_config("mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py").model
+    cfg.backbone.init_cfg, cfg.bbox_head.num_classes = None, len(THEIRS)
+    source = shake(MODELS.build({**cfg, "_scope_": "mmdet"}), 0.03).eval()
+    for conv in source.bbox_head.rtm_reg:
+        conv.bias.fill_(1)
+    given, image = open_weights(save_as_mmengine(source, tmp_path / "w.pth", THEIRS)), torch.rand(3, 64, 64)
+    model = built("rtmdet-tiny.py", ("person",), given)
+    load_whole(model, given, ("person",))
+    boxes, scores = model.candidates(image.flip(0)[None])
+
+    logits, sides = source(source.data_preprocessor({"inputs": [255 * image]})["inputs"])
+    assert_close(scores[0, :, 0], torch.cat([x[0, 2].flatten() for x in logits]).sigmoid())
+    widths = torch.cat([(x[0, 0] + x[0, 2]).flatten() for x in sides])
+    assert_close(boxes[0, :, 2] - boxes[0, :, 0], widths, atol=1e-3, rtol=0)
+
+
+def test_a_checkpoint_of_mmdet_2_gives_its_settings(tmp_path):
+    """As early releases wrote it: the old file format, and each config's text under its name."""
+    text = (
+        "/home/someone/configs/_base_/models/faster_rcnn_r50_fpn.py\n"
+        "model = dict(backbone=dict(type='ResNet', style='pytorch'),\n"
+        "    rpn_head=dict(anchor_generator=dict(scales=[8], ratios=[1.0, 2.0, 3.0])))\n\n"
+        "/home/someone/configs/faster_rcnn/faster_rcnn_r50_caffe_fpn_1x_coco.py\n"
+        "_base_ = './faster_rcnn_r50_fpn_1x_coco.py'\n"
+        "model = dict(backbone=dict(style='caffe'))\n"
+        "img_norm_cfg = dict(mean=[103.53, 116.28, 123.675], std=[1.0, 1.0, 1.0], to_rgb=False)\n"
+    )
+    content = {"state_dict": {"module.x": torch.ones(1).half()}, "meta": {"config": text, "CLASSES": THEIRS}}
+    torch.save(content, tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    given, cfg = open_weights(str(tmp_path / "old.pth")), load_config("faster-rcnn.py")
+    assert (given.classes, list(given.state)) == (THEIRS, ["x"])
+    assert meet_needs(cfg.model, needs_of(given, ["person"])) == [
+        "model.data_preprocessor.mean=(103.53,116.28,123.675)",
+        "model.data_preprocessor.std=(1.0,1.0,1.0)",
+        "model.data_preprocessor.bgr_to_rgb=False",
+        "model.backbone.norm_eval=True",
+        "model.backbone.style=caffe",
+    ]
+    adopt_network_settings(cfg, given.config, ())
+    assert cfg.model.rpn_head.anchor_generator.ratios == [1, 2, 3]
+
+
+def test_what_is_wrong_with_a_files_weights_is_said(coco_v8):
+    model, state = built("yolov8n.py", COCO), coco_v8[0].state_dict()
+    assert "(" not in load_what_fits(model, Weights("w", state), COCO)
+    deeper = state | {"backbone.stage4.1.blocks.1.conv1.conv.weight": torch.zeros(3_170_000)}
+    assert "100% of the model's parameters from w (50% of" in load_what_fits(
+        model, Weights("w", deeper), COCO
+    )
+    unlike = Weights("w", state, other_activations=("backbone.stem",))
+    assert "activation is not ours in backbone.stem" in load_what_fits(model, unlike, COCO)
+    with pytest.raises(InputError, match="would detect wrongly"):
+        load_whole(model, unlike, COCO)
+    overflowed = Weights("w", state | {"backbone.stem.bn.running_var": torch.full((16,), torch.inf)})
+    with pytest.raises(InputError, match=r"not finite, in backbone\.stem\.bn"):
+        load_what_fits(model, overflowed, COCO)
+
+
 def test_a_weight_stays_at_its_stride():
     def filled(config, **overrides):
         model = built(config, ("person",), **overrides)
@@ -184,6 +247,7 @@ def test_a_weight_stays_at_its_stride():
         (["pedestrian", "person"], ["person", "pedestrian"], {0: 1, 1: 0}),
         (["worker"], ["Fußgänger"], {0: 0}),
         (["worker"], ["person", "car"], {}),
+        (["stop sign"], ["car", "stop_sign"], {0: 1}),
     ],
 )
 def test_classes_match(ours, theirs, matches):
@@ -201,6 +265,8 @@ def test_foreign_weights_are_tested_and_converted_only_whole(coco_v8, scenes, tm
     assert found[0] == found[1] and json.loads(found[0])
     for config, options, target, message in (
         ("yolov8n.py", {}, out, "exists already"),
+        ("yolov8n.py", {}, tmp_path / "x.onnx", "another format"),
+        ("yolov8n.py", {"classes": 0}, tmp_path / "x.pth", "Set 'classes' to names"),
         ("yolo-rad.py", {}, tmp_path / "x.pth", "does not fit.*load_from"),
         ("yolov8n.py", {"classes": ["person", "head"]}, tmp_path / "x.pth", "detects person, bicycle"),
     ):
@@ -228,16 +294,61 @@ def test_a_files_anchors_are_kept_and_its_config_is_not_run(tmp_path):
     assert not (tmp_path / "marker").exists()
 
 
-def test_a_url_is_downloaded_once(tmp_path):
-    save_file({"weight": torch.ones(2)}, tmp_path / "w.safetensors")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+@contextmanager
+def served(folder, handler=http.server.SimpleHTTPRequestHandler):
+    with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(handler, directory=folder)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}/w.safetensors"
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def test_a_parts_init_cfg_runs_no_code_from_a_download(scenes, tmp_path, monkeypatch):
+    class Marks:
+        def __reduce__(self):
+            return open, (str(tmp_path / "marker"), "w")
+
+    # As in a new process.
+    monkeypatch.setattr("mmengine.runner.checkpoint.load_url", torch.hub.load_state_dict_from_url)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
+    name = "backbone.stem.bn.bias"
+    torch.save({"state_dict": {name: torch.full((16,), 5.0)}, "other": Marks()}, tmp_path / "w.pth")
+    with served(tmp_path) as site:
+        start = {"model.init_cfg": {"type": "Pretrained", "checkpoint": f"{site}/w.pth"}}
+        run = train(scenes, tmp_path / "run", **start)
+    assert weights(run / "last.pth")[name].mean() > 4 and not (tmp_path / "marker").exists()
+
+
+def test_the_hub_is_told_nothing_of_the_machine(tmp_path, monkeypatch):
+    agents = []
+
+    class Hub(http.server.SimpleHTTPRequestHandler):
+        def do_HEAD(self):
+            agents.append(self.headers["user-agent"])
+            self.send_error(404)
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    with served(tmp_path, Hub) as site:
+        template = site + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+        with pytest.raises(InputError, match="cannot be downloaded"):
+            open_weights("hf://owner/name")
+    assert set(agents) == {"pedestrian_ext"}
+
+
+def test_a_url_is_downloaded_once_it_is_whole(tmp_path):
+    with served(tmp_path) as site:
+        url = f"{site}/w.safetensors"
+        for name, reason in ("absent", "404"), ("a b", "control characters"):
+            with pytest.raises(InputError, match=f"{name} cannot be downloaded.*{reason}"):
+                open_weights(f"{site}/{name}")
+        (tmp_path / "w.safetensors").write_bytes(b"cut")
+        with pytest.raises(InputError, match=f"{url} is truncated"):
+            open_weights(url)
+        save_file({"weight": torch.ones(2)}, tmp_path / "w.safetensors")
         open_weights(url)
-        with pytest.raises(InputError, match=r"absent cannot be downloaded.*404"):
-            open_weights(url + "absent")
-        server.shutdown()
     assert open_weights(url).state["weight"].tolist() == [1, 1]
     for name, message in ("hf://detr", "OWNER/NAME"), (str(tmp_path / "no.safetensors"), "does not exist"):
         with pytest.raises(InputError, match=message):

@@ -79,3 +79,10 @@ def test_a_cut_file_is_named(tmp_path, zipped):
         path.write_bytes(whole[:length])
         with pytest.raises(InputError, match=r"cut\.pth is truncated"):
             read_foreign(path)
+
+
+@pytest.mark.parametrize("text", ["<!DOCTYPE html>", "version https://git-lfs.github.com/spec/v1"])
+def test_a_page_in_place_of_weights_is_named(tmp_path, text):
+    (path := tmp_path / "page.pt").write_text(text)
+    with pytest.raises(InputError, match=f"not a PyTorch file: it starts with b'{text[:9]}"):
+        read_foreign(path)

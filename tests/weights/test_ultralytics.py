@@ -105,6 +105,7 @@ def test_a_yolo_gives_their_outputs(tasks, tmp_path, yaml, config):
         "dataset_meta": {"classes": CLASSES},
         "img_size": 320,
     }
+    assert not checkpoint["other_activations"]
     assert {value.dtype for value in checkpoint["state_dict"].values()} == {torch.float32, torch.int64}
     assert_same_dense_outputs(ours(checkpoint), original)
 
@@ -112,7 +113,8 @@ def test_a_yolo_gives_their_outputs(tasks, tmp_path, yaml, config):
 @torch.no_grad()
 def test_rt_detr_gives_their_outputs(tasks, tmp_path):
     original = theirs(tasks, "rtdetr-l.yaml")
-    model = ours(converted(saved(original, tmp_path)))
+    model = ours(checkpoint := converted(saved(original, tmp_path)))
+    assert not checkpoint["other_activations"]
     # The first has fewer tokens than queries. The second has anchors too near the edge.
     for size in (96, 96), (64, 416):
         images = torch.rand(2, 3, *size)
@@ -194,6 +196,12 @@ def test_another_batch_norm_epsilon_is_made_up_for(yolov8n, tmp_path):
     assert_same_dense_outputs(ours(converted(saved(original, tmp_path))), original)
 
 
+def test_an_sppf_without_its_first_activation_is_noticed(yolov8n, tmp_path):
+    original = copy.deepcopy(yolov8n)
+    original.model[9].cv1.act = nn.Identity()
+    assert converted(saved(original, tmp_path))["other_activations"] == ("backbone.stage4.2.conv1",)
+
+
 def test_yolo_world_keeps_a_vocabulary_that_was_set_after_training(tasks, tmp_path):
     original = theirs(tasks, "yolov8n-worldv2.yaml", classes=[str(index) for index in range(80)])
     original.txt_feats, original.names, original.model[-1].nc = torch.randn(1, 2, 512), ["person", "bus"], 2
@@ -212,7 +220,7 @@ def test_every_way_of_saving_gives_the_same_weights(yolov8n, tmp_path):
         yolov8n,
         state,
         {"model": state},
-        {f"model.{name}": value for name, value in state.items()},
+        *({prefix + name: value for name, value in state.items()} for prefix in ("model.", "module.")),
     ):
         torch.save(content, tmp_path / "weights.pt")
         opened = read_foreign(tmp_path / "weights.pt")

@@ -1,13 +1,14 @@
-"""The weights of transformers' DETR, and of timm's and torchvision's backbones, under mmdet's names."""
+"""Our names for transformers' DETR, mmdet's RTMDet, and timm's and torchvision's backbones."""
 
 import re
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 State = dict[str, Tensor]
 
-# Applied in turn.
+# The patterns of a table are applied in turn.
 DETR_NAMES = (
     (r"^model\.backbone\.(conv_encoder\.)?model\.", "backbone."),
     (r"^model\.input_projection\.", "neck.convs.0.conv."),
@@ -27,6 +28,14 @@ DETR_NAMES = (
     (r"^bbox_predictor\.layers\.1\.", "bbox_head.reg_ffn.layers.1."),
     (r"^bbox_predictor\.layers\.2\.", "bbox_head.fc_reg."),
 )
+RTMDET_NAMES = (
+    (r"^neck\.reduce_layers\.0\.", "neck.reduce_layers.2."),
+    (r"^neck\.reduce_layers\.1\.", "neck.top_down_layers.0.1."),
+    (r"^neck\.top_down_blocks\.0\.", "neck.top_down_layers.0.0."),
+    (r"^neck\.(top_down|bottom_up)_blocks\.", r"neck.\1_layers."),
+    (r"^neck\.(downsample|out)(s|_convs)\.", r"neck.\1_layers."),
+    (r"^bbox_head\.", "bbox_head.head_module."),
+)
 # SSD's two extra convolutions, and the layers of timm's and torchvision's VGG that they are made of.
 VGG_CLASSIFIER = {
     "features.31": (("pre_logits.fc1", "classifier.0"), (4096, 512, 7, 7), (4, 1, 3, 3)),
@@ -39,16 +48,20 @@ def is_transformers_detr(state: State) -> bool:
 
 
 def from_transformers_detr(state: State) -> State:
-    renamed = {}
-    for name, value in state.items():
-        for pattern, replacement in DETR_NAMES:
-            name = re.sub(pattern, replacement, name)
-        renamed[name] = value
+    renamed = _renamed(state, DETR_NAMES)
     for name in [name for name in renamed if ".q_proj." in name]:
         parts = [name.replace("q_proj", f"{letter}_proj") for letter in "qkv"]
         if renamed.keys() >= set(parts):
             renamed[name.replace("q_proj.", "in_proj_")] = torch.cat([renamed.pop(part) for part in parts])
     return renamed
+
+
+def is_mmdet_rtmdet(state: State) -> bool:
+    return "bbox_head.rtm_cls.0.weight" in state
+
+
+def from_mmdet_rtmdet(state: State) -> State:
+    return _renamed(state, RTMDET_NAMES)
 
 
 def is_backbone(state: State) -> bool:
@@ -65,3 +78,9 @@ def from_backbone(state: State) -> State:
                 kept = tuple(slice(None, None, step) for step in steps)
                 state[f"{ours}.weight"], state[f"{ours}.bias"] = weight.reshape(shape)[kept], bias[kept[0]]
     return {f"backbone.{name}": value for name, value in state.items()}
+
+
+def _renamed(state: State, table: Sequence[tuple[str, str]]) -> State:
+    for pattern, replacement in table:
+        state = {re.sub(pattern, replacement, name): value for name, value in state.items()}
+    return state
