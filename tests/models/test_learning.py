@@ -94,6 +94,16 @@ def test_a_model_learns_eight_images(config, real_data, tmp_path):
     assert ap50_after_training(config, {}, real_data, tmp_path) >= ENOUGH.get(config, 0.8)
 
 
+@pytest.mark.slow
+def test_detr_fails_that_test_before_training(real_data, tmp_path):
+    """It alone starts as a trained detector, so its pass could otherwise be owed to COCO."""
+    data, start = eight_images(real_data / "streets", tmp_path / "data"), SETTINGS["detr.py"]
+    as_in_training = {"img_size": start["img_size"], "model.data_preprocessor.square": True}
+    places = {"data_root": str(data), "work_dir": str(tmp_path / "test")}
+    scores = commands.test("detr.py", start["load_from"], as_in_training | places)
+    assert scores["coco/ap50"] < ENOUGH["detr.py"] / 5
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         data = Path(__file__).resolve().parents[3] / "shared" / "data"
