@@ -78,9 +78,8 @@ def load_whole(model: nn.Module, weights: Weights, classes: Sequence[str]) -> No
     constants = dict(model.named_buffers()).keys() - own.keys()  # Some releases saved these too.
     unused = (own.keys() | weights.state.keys()) - fitting.keys() - constants
     if misfits := sorted(name for name in unused if not BOOKKEEPING.fullmatch(name)):
-        remedy = (
-            "the resolved_config.py of the run that wrote it" if weights.meta else "its own model's config"
-        )
+        of_run = "the resolved_config.py of the run that wrote it"
+        remedy = of_run if weights.meta else weights.model_config or "its own model's config"
         raise InputError(
             f"{weights.source} does not fit this config's model: {len(misfits)} weights differ, such as "
             f"{misfits[0]}. Use {remedy}, or train from it with load_from."

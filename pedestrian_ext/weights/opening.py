@@ -28,6 +28,7 @@ class Weights:
     config: Mapping[str, Any] = field(default_factory=dict)
     meta: Mapping[str, Any] = field(default_factory=dict)  # only of ours
     other_activations: tuple[str, ...] = ()  # the layers whose activation in the file is not ours
+    model_config: str | None = None  # the shipped config of the file's model, if that is known
 
 
 def open_weights(source: str) -> Weights:
@@ -79,7 +80,13 @@ def _from_ultralytics(source: str, opened: Any) -> Weights:
     meta = checkpoint["meta"]
     config = {"img_size": -(-meta["img_size"] // STRIDE) * STRIDE} if "img_size" in meta else {}
     return Weights(
-        source, checkpoint["state_dict"], _classes(meta), config, {}, checkpoint["other_activations"]
+        source,
+        checkpoint["state_dict"],
+        _classes(meta),
+        config,
+        {},
+        checkpoint["other_activations"],
+        meta["shipped_config"],
     )
 
 

@@ -14,6 +14,7 @@ from networks import random_rows
 from torch import nn
 from torch.testing import assert_close
 
+from pedestrian_ext.engine import commands
 from pedestrian_ext.engine.configs import load_config
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.models.heads.assigner import Targets
@@ -226,6 +227,12 @@ def test_every_way_of_saving_gives_the_same_weights(yolov8n, tmp_path):
         opened = read_foreign(tmp_path / "weights.pt")
         assert is_ultralytics(opened)
         assert_close(converted(opened)["state_dict"], expected, atol=0, rtol=0)
+
+
+def test_the_right_config_is_named(yolov8n, tmp_path):
+    saved(yolov8n, tmp_path)
+    with pytest.raises(InputError, match=r"does not fit.*Use yolov8n\.py"):
+        commands.convert("yolo11n.py", tmp_path / "last.pt", tmp_path / "ours.pth")
 
 
 def test_converting_draws_no_random_numbers(yolov8n):
