@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from mmcv.cnn.bricks.transformer import MultiheadAttention
 from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_xyxy_to_cxcywh
 from mmengine.registry import init_default_scope
@@ -206,3 +207,10 @@ def test_rt_detr_finds_the_same_with_or_without_the_square_padding(rt_detr, tall
 def test_rt_detr_refuses_settings_of_nms():
     with pytest.raises(InputError, match="no NMS"):
         unstarted("rt-detr-l.py", **{"test_cfg.nms.iou_threshold": 0.5})
+
+
+def test_rt_detr_has_no_dropout_even_after_a_detr_was_built():
+    MultiheadAttention(8, 1, dropout=0.1)  # as DETR's config builds it
+    init_default_scope("mmyolo")
+    model = MODELS.build(load_config("rt-detr-l.py").model)
+    assert {module.p for module in model.modules() if isinstance(module, torch.nn.Dropout)} == {0}

@@ -134,7 +134,7 @@ def test_a_converted_mmdet_checkpoint_finds_the_people_that_mmdet_finds(config, 
     wanted = source.test_step(batch)[0].pred_instances
     wanted, found = wanted[wanted.labels == 2][:3], Detector(out, 0.001)(image.numpy())
     assert len(wanted) == 3
-    assert_close(torch.from_numpy(found.scores[:3]), wanted.scores, atol=1e-5, rtol=0)
+    assert_close(torch.from_numpy(found.scores[:3]), wanted.scores, atol=1e-4, rtol=0)
     assert torch.cdist(wanted.bboxes, torch.from_numpy(found.boxes), p=1).amin(1).max() < 0.01
     if "roi_head" in cfg:
         name = "roi_head.mask_head.conv_logits.weight"

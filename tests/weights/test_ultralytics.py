@@ -136,7 +136,6 @@ def test_training_gives_their_gradients_and_statistics(tasks, yaml):
     model = ours(converted({"model": original})).double().train()
     for module in original.modules():
         module.momentum = 0.03
-    torch.manual_seed(0)  # On a rare input, rounding puts the two on either side of a ReLU's kink.
     images = torch.rand(2, 3, 64, 64).double()
     if "world" in yaml:
         expected, found = original(images)["scores"], model(images)[0]

@@ -20,7 +20,7 @@ from pedestrian_ext.errors import InputError
 from pedestrian_ext.models.heads.assigner import Targets
 from pedestrian_ext.models.layers.conv import Conv
 from pedestrian_ext.models.rt_detr.denoising import Denoiser, Pairs, hidden_from
-from pedestrian_ext.models.rt_detr.encoder import FEED_FORWARD, HEADS, WIDTH
+from pedestrian_ext.models.rt_detr.encoder import FEED_FORWARD, HEADS, WIDTH, attention_cfg
 from pedestrian_ext.precision import full_precision, widened
 
 LEVELS = 3
@@ -56,7 +56,7 @@ class BoxAttention(MultiScaleDeformableAttention):
 
 
 def decoder_layer() -> nn.Module:
-    attention = {"embed_dims": WIDTH, "num_heads": HEADS}
+    attention = attention_cfg()
     layer = DetrTransformerDecoderLayer(
         attention, attention, {"embed_dims": WIDTH, "feedforward_channels": FEED_FORWARD}
     )

@@ -22,6 +22,11 @@ def sine_positions(size: Sequence[int], device: torch.device) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], 2).flatten(1)
 
 
+def attention_cfg() -> dict:
+    # mmcv's default for dropout_layer is one shared dict, and building a DETR writes its own rate into that.
+    return {"embed_dims": WIDTH, "num_heads": HEADS, "dropout_layer": None}
+
+
 class Fusion(nn.Module):
     """Merges two maps of one size: three ``RepConv`` beside a shortcut."""
 
@@ -44,7 +49,7 @@ class HybridEncoder(nn.Module):
         super().__init__()
         self.project = nn.ModuleList(Conv(channels, WIDTH, 1, linear=True) for channels in in_channels)
         self.attention = DetrTransformerEncoderLayer(
-            {"embed_dims": WIDTH, "num_heads": HEADS},
+            attention_cfg(),
             {"embed_dims": WIDTH, "feedforward_channels": FEED_FORWARD, "act_cfg": {"type": "GELU"}},
         )
         steps = range(len(in_channels) - 1)
