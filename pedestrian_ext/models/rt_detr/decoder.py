@@ -60,7 +60,7 @@ def decoder_layer() -> nn.Module:
     layer = DetrTransformerDecoderLayer(
         attention, attention, {"embed_dims": WIDTH, "feedforward_channels": FEED_FORWARD}
     )
-    layer.cross_attn = BoxAttention(WIDTH, HEADS, LEVELS, batch_first=True)
+    layer.cross_attn = BoxAttention(WIDTH, HEADS, LEVELS, dropout=0.0, batch_first=True)
     return layer
 
 
