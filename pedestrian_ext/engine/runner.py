@@ -25,20 +25,14 @@ from pedestrian_ext.engine.console import epoch_line, say
 from pedestrian_ext.engine.ema import WeightAverage
 from pedestrian_ext.engine.loaders import scoring_loader, training_loader
 from pedestrian_ext.engine.loops import ScoringLoop, TrainLoop
+from pedestrian_ext.engine.outcome import say_scores, write_predictions
 from pedestrian_ext.engine.processes import from_main
 from pedestrian_ext.engine.record import Record, add_epoch, carry_over, merit_of, new_record, out_of_patience
 from pedestrian_ext.engine.run_folder import BEST, LAST, PREDICTIONS, RECORD, SCORES, write_json
 from pedestrian_ext.engine.schedule import WarmupLinearSchedule
 from pedestrian_ext.engine.starting import starting_point
 from pedestrian_ext.errors import InputError
-from pedestrian_ext.evaluation import (
-    Detections,
-    default_protocols,
-    format_scores,
-    score,
-    write_results,
-    write_submission,
-)
+from pedestrian_ext.evaluation import Detections, default_protocols, score
 from pedestrian_ext.evaluation.metric import PedestrianMetric, flat
 from pedestrian_ext.models.layout import use_channels_last
 from pedestrian_ext.weights.loading import load_what_fits, load_whole
@@ -304,18 +298,8 @@ class PedestrianRunner(QuietRunner):
         metric = loop.metric
         assert metric.detections is not None
         if self.rank == 0:
-            write_results(folder / PREDICTIONS, metric.annotations, metric.detections)
-            if self.dataset.format == "widerperson" and not metric.annotations.labelled:
-                write_submission(folder / "submission", metric.annotations, metric.detections)
-        say(
-            f"Scores on {split}:\n{format_scores(metric.scores)}"
-            if metric.scores
-            else f"The split '{split}' has no labels, so it has no score."
-        )
-        for protocol, scores in metric.scores.items():
-            for note in scores.get("notes", ()):
-                say(f"Note on {protocol}: {note}")
-        say(f"Written to {folder}")
+            write_predictions(folder, self.dataset, metric.annotations, metric.detections)
+        say_scores(metric.scores, split, folder)
         return metric.scores
 
     @contextmanager

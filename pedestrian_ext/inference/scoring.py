@@ -15,17 +15,11 @@ from pedestrian_ext.data.images import check_images
 from pedestrian_ext.engine import run_folder, settings
 from pedestrian_ext.engine.checkpoints import check_classes
 from pedestrian_ext.engine.console import say
+from pedestrian_ext.engine.outcome import say_scores, write_predictions
 from pedestrian_ext.engine.runner import dataset_of
 from pedestrian_ext.engine.trained_settings import adopt_trained_settings
 from pedestrian_ext.errors import InputError
-from pedestrian_ext.evaluation import (
-    Detections,
-    default_protocols,
-    format_scores,
-    score,
-    write_results,
-    write_submission,
-)
+from pedestrian_ext.evaluation import Detections, default_protocols, score
 from pedestrian_ext.evaluation.metric import flat
 from pedestrian_ext.inference.detector import Detector
 from pedestrian_ext.inference.network import model_file
@@ -72,17 +66,11 @@ def test_exported(
         found = detect_split(detector, annotations, rules.max_per_img)
         protocols = cfg.protocols or default_protocols(dataset.protocol)
         metrics = score(annotations, found, protocols, curves=True) if annotations.labelled else {}
-        write_results(folder / run_folder.PREDICTIONS, annotations, found)
-        if dataset.format == "widerperson" and not annotations.labelled:
-            write_submission(folder / "submission", annotations, found)
+        write_predictions(folder, dataset, annotations, found)
         report = {"checkpoint": str(path.absolute()), "img_size": cfg.img_size, "split": split}
         report |= {"settings": plain(cfg.to_dict())}
         run_folder.write_json(
             folder / run_folder.SCORES, {**report, "dataset": described, "metrics": metrics}
         )
-    say(f"Scores on {split}:\n{format_scores(metrics)}" if metrics else f"'{split}' has no labels to score.")
-    for protocol, scores in metrics.items():
-        for note in scores.get("notes", ()):
-            say(f"Note on {protocol}: {note}")
-    say(f"Written to {folder}")
+    say_scores(metrics, split, folder)
     return flat(metrics)
