@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from mmengine.model import BaseModel
 
+from pedestrian_ext.cores import allowed_cores
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.models.latency import latency_ms
 from pedestrian_ext.precision import fastest_precision
@@ -25,10 +26,6 @@ def choose_device(wanted: str | None) -> str:
 
 def choose_precision(wanted: str | None, device: str) -> str:
     return wanted or fastest_precision(device)
-
-
-def allowed_cores() -> list[int]:
-    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
 
 
 def usable_cores() -> int:

@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from pedestrian_ext.cores import allowed_cores
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 def core_count() -> int:
     """The cores that this process may use. OMP_NUM_THREADS lowers it, as it does for PyTorch."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(allowed_cores())
     limit = os.environ.get("OMP_NUM_THREADS", "")
     return min(cores, int(limit) or cores) if limit.isdecimal() else cores
 

@@ -1,16 +1,17 @@
 """Spreads a few long jobs over the cores."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, TypeVar
+
+from pedestrian_ext.cores import allowed_cores
 
 Result = TypeVar("Result")
 MOST_WORKERS = 4  # Each may hold a results file of a million detections.
 
 
 def run_jobs(function: Callable[..., Result], jobs: Sequence[tuple[Any, ...]], is_long: bool) -> list[Result]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(allowed_cores())
     workers = min(cores, len(jobs), MOST_WORKERS)
     if workers < 2 or not is_long:
         return [function(*job) for job in jobs]

@@ -9,7 +9,8 @@ from multiprocessing.process import BaseProcess
 import numpy as np
 import torch
 
-from pedestrian_ext.engine.machine import allowed_cores, usable_cores
+from pedestrian_ext.cores import allowed_cores
+from pedestrian_ext.engine.machine import usable_cores
 from pedestrian_ext.harness.sweep.folders import job_of
 from pedestrian_ext.harness.sweep.job import Slot, stop
 from pedestrian_ext.harness.sweep.plan import Run
