@@ -15,15 +15,23 @@ SKINS = ((180, 205, 240), (130, 165, 215), (85, 120, 170), (50, 70, 105))
 
 
 def write_dataset(
-    folder: Path, train: int, val: int, size: tuple[int, int] = (384, 256), people: int | None = None
+    folder: Path,
+    train: int,
+    val: int,
+    size: tuple[int, int] = (384, 256),
+    people: int | None = None,
+    pairs: bool = False,
 ) -> Path:
-    """Writes a COCO dataset. With ``people``, every image holds exactly that many; otherwise up to ten."""
+    """Writes a COCO dataset. With ``people``, every image holds exactly that many; otherwise up to ten.
+
+    With ``pairs``, each of them has a companion just in front, whose box overlaps theirs by 0.4 to 0.85.
+    """
     (folder / "images").mkdir(parents=True, exist_ok=True)
     for number, (split, count) in enumerate((("train", train), ("val", val))):
         images, annotations = [], []
         for index in range(count):
             rng = np.random.default_rng([number, index])
-            pixels, boxes = draw_scene(rng, size, int(rng.integers(11)) if people is None else people)
+            pixels, boxes = draw_scene(rng, size, int(rng.integers(11)) if people is None else people, pairs)
             name = f"generated_{split}_{index:06d}.jpg"
             write_image(folder / "images" / name, pixels)
             images.append({"id": index + 1, "file_name": name, "width": size[0], "height": size[1]})
@@ -41,7 +49,9 @@ def write_dataset(
     return folder
 
 
-def draw_scene(rng: np.random.Generator, size: tuple[int, int], people: int) -> tuple[Image, list[list[int]]]:
+def draw_scene(
+    rng: np.random.Generator, size: tuple[int, int], people: int, pairs: bool = False
+) -> tuple[Image, list[list[int]]]:
     """A street with people, cars and trees in perspective, sometimes in fog, and the people's xywh boxes."""
     width, height = size
     horizon = height * rng.uniform(0.3, 0.45) * min(1, (30 / max(people, 1)) ** 0.5)
@@ -58,7 +68,15 @@ def draw_scene(rng: np.random.Generator, size: tuple[int, int], people: int) -> 
         x = rng.uniform(0.25 * tall, width - 0.25 * tall)
         things[thing](image, rng, x, ground, tall)
         if things[thing] is _person:
-            boxes.append([round(value) for value in (x - 0.19 * tall, ground - tall, 0.38 * tall, tall)])
+            places = [x]
+            if pairs:
+                overlap = rng.uniform(0.4, 0.85)
+                places.append(x + np.sign(width / 2 - x) * 0.38 * tall * (1 - overlap) / (1 + overlap))
+                _person(image, rng, places[1], ground, tall)
+            boxes += [
+                [round(value) for value in (x - 0.19 * tall, ground - tall, 0.38 * tall, tall)]
+                for x in places
+            ]
     fog = rng.uniform(0, 0.6) * (rng.random() < 0.3)
     noise = rng.standard_normal((height, width, 1), np.float32) * 4
     return (image * np.float32(1 - fog) + np.float32(215 * fog) + noise).clip(0, 255).astype(np.uint8), boxes

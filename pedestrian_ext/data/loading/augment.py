@@ -1,4 +1,4 @@
-"""Mosaic, scale, shift, flip and colour. The geometry is one warp per tile, straight into the batch."""
+"""Mosaic, scale, shift, flip, colour and weather. The geometry is one warp per tile, into the batch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -8,9 +8,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from pedestrian_ext.data.weather import add_fog, darken
 from pedestrian_ext.errors import InputError
 
 GREY = 114
+VISIBILITY, AIRLIGHT, STOPS = (30, 300), (0.2, 0.9), (1, 5)  # ranges for add_fog and darken
 
 
 class Tile(NamedTuple):
@@ -25,7 +27,7 @@ class Tile(NamedTuple):
 
 @dataclass(frozen=True)
 class Augmentation:
-    """The recipe's random changes. ``mosaic`` and ``flip`` are chances; the others are half-ranges."""
+    """The recipe's random changes. ``scale``, ``shift`` and the colours are half-ranges, the rest chances."""
 
     mosaic: float = 1.0
     plain_epochs: int = 10  # the last epochs, without mosaic
@@ -35,6 +37,8 @@ class Augmentation:
     hue: float = 0.015
     saturation: float = 0.7
     brightness: float = 0.4
+    fog: float = 0.0  # for each tile, as is low_light
+    low_light: float = 0.0
 
     def __post_init__(self) -> None:
         for name in (field.name for field in fields(self)):
@@ -48,7 +52,7 @@ class Augmentation:
 
     def apply(self, tiles: Sequence[Tile], out: NDArray[np.uint8], rng: np.random.Generator) -> NDArray:
         """Paints one tile, or a mosaic of four, into the square ``out``. Returns the rows that survive."""
-        side = len(out)
+        side, tiles = len(out), [tile._replace(pixels=self._weathered(tile.pixels, rng)) for tile in tiles]
         sizes = np.array([tile.pixels.shape[1::-1] for tile in tiles], np.float64)
         # Tiles lie on a canvas of twice the side, which is never drawn. Its centre is the origin.
         if len(tiles) == 1:
@@ -65,6 +69,14 @@ class Augmentation:
         rows = np.concatenate([_paint(tile, factors, shift, canvas, out) for tile, shift in placed])
         self._recolour(out, rng)
         return rows
+
+    def _weathered(self, pixels: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
+        """A change that is off draws no number, so it leaves the others as they would be without it."""
+        if self.fog and rng.random() < self.fog:
+            pixels = add_fog(pixels, np.exp(rng.uniform(*np.log(VISIBILITY))), rng.uniform(*AIRLIGHT))
+        if self.low_light and rng.random() < self.low_light:
+            pixels = darken(pixels, rng.uniform(*STOPS), rng)
+        return pixels
 
     def _recolour(self, image: NDArray[np.uint8], rng: np.random.Generator) -> None:
         hue, saturation, brightness = rng.uniform(-1, 1, 3) * (self.hue, self.saturation, self.brightness)
