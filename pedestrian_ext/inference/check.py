@@ -30,9 +30,11 @@ def check(model: Any, exported: Exported) -> tuple[float, float]:
         # Through the model's own preprocessor, so that colour order and scaling are checked too.
         batch = model.data_preprocessor({"inputs": torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)})
         with torch.no_grad():
-            boxes, scores = (x.numpy() for x in model.candidates(batch["inputs"]))
+            boxes, *shares = (x.numpy() for x in model.candidates(batch["inputs"]))
+        scores = np.concatenate(shares, 2)  # Crowding is held to the same margin.
         try:
-            our_boxes, our_scores = map(np.stack, zip(*exported.candidates(images), strict=True))
+            our_boxes, *our_shares = map(np.stack, zip(*exported.candidates(images), strict=True))
+            our_scores = np.concatenate(our_shares, 2)
             box_errors, score_errors = np.abs(our_boxes - boxes), np.abs(our_scores - scores)
         except Exception as error:  # Each runtime has its own types.
             raise Differs(f"it does not run ({gist(error)})") from None

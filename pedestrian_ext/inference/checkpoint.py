@@ -24,9 +24,9 @@ from pedestrian_ext.engine.machine import choose_device
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.inference.imports import imported
 from pedestrian_ext.inference.network import Card, Found, Prepared, threshold_for
-from pedestrian_ext.inference.postprocess import is_plain_nms
 from pedestrian_ext.models.heads.detections import TestConfig
 from pedestrian_ext.models.layout import use_channels_last
+from pedestrian_ext.suppression import is_plain_nms
 
 NO_LIMIT = 10**7
 

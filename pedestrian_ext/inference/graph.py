@@ -16,6 +16,7 @@ from pedestrian_ext.inference.libraries import library
 from pedestrian_ext.inference.network import Card
 from pedestrian_ext.inference.runtimes import INPUT, KEY, OUTPUTS, THRESHOLD, card_text
 from pedestrian_ext.inference.sparse import SparseCandidates, has_plain_box_branches
+from pedestrian_ext.models.heads.crowd import CrowdHead
 from pedestrian_ext.models.heads.task_aligned import TaskAlignedHead
 
 OPSET = 17
@@ -27,15 +28,15 @@ TRACED_SIZE = (352, 224)
 def portable_graph(model: nn.Module, classes: int, size: Sequence[int] | None) -> Any:
     """The ``onnx.ModelProto``. Its batch is dynamic, and so are its width and height without a ``size``."""
     width, height = size or TRACED_SIZE
-    axes = {name: {0: "batch"} for name in (INPUT, *OUTPUTS)}
+    axes = {name: {0: "batch"} for name in (INPUT, *_outputs(model))}
     if size is None:
-        axes = {name: {0: "batch", 1: "candidates"} for name in OUTPUTS}
+        axes = {name: {0: "batch", 1: "candidates"} for name in _outputs(model)}
         axes[INPUT] = {0: "batch", 2: "height", 3: "width"}
     graph = _trace(_Dense(folded(model)), {INPUT: torch.zeros(2, 3, height, width)}, axes)
     # ONNX Runtime would fold the constants for itself, but a quantiser must see weights as weights.
     logging.getLogger("onnxscript").setLevel(logging.ERROR)
     graph = library("onnxscript.optimizer").optimize(graph, num_iterations=1)
-    for output, length in zip(graph.graph.output, (4, classes), strict=True):
+    for output, length in zip(graph.graph.output, (4, classes, 1), strict=False):
         output.type.tensor_type.shape.dim[2].dim_value = length
     return graph
 
@@ -45,9 +46,9 @@ def fastest_graph(model: nn.Module) -> Any:
     model = with_halves_apart(folded(model))
     inputs = {INPUT: torch.zeros(1, 3, *TRACED_SIZE[::-1])}
     if has_plain_box_branches(model):
-        axes = {INPUT: {2: "height", 3: "width"}} | {name: {0: "candidates"} for name in OUTPUTS}
+        axes = {INPUT: {2: "height", 3: "width"}} | {name: {0: "candidates"} for name in _outputs(model)}
         return _trace(SparseCandidates(model), inputs | {THRESHOLD: torch.tensor(0.0)}, axes)
-    axes = {name: {0: "batch", 1: "candidates"} for name in OUTPUTS}
+    axes = {name: {0: "batch", 1: "candidates"} for name in _outputs(model)}
     return _trace(_Dense(model), inputs, axes | {INPUT: {0: "batch", 2: "height", 3: "width"}})
 
 
@@ -55,6 +56,10 @@ def with_card(graph: Any, card: Card) -> bytes:
     """The content of an .onnx file."""
     library("onnx").helper.set_model_props(graph, {KEY: card_text(card)})
     return graph.SerializeToString()
+
+
+def _outputs(model: nn.Module) -> list[str]:
+    return OUTPUTS if any(isinstance(module, CrowdHead) for module in model.modules()) else OUTPUTS[:2]
 
 
 def _trace(module: nn.Module, inputs: dict[str, Tensor], axes: dict[str, dict[int, str]]) -> Any:
@@ -68,7 +73,7 @@ def _trace(module: nn.Module, inputs: dict[str, Tensor], axes: dict[str, dict[in
             tuple(inputs.values()),
             file,  # type: ignore[arg-type]
             input_names=list(inputs),
-            output_names=OUTPUTS,
+            output_names=[name for name in OUTPUTS if name in axes],
             dynamic_axes=axes,
             opset_version=OPSET,
             dynamo=False,
@@ -84,7 +89,7 @@ class _Dense(nn.Module):
             if isinstance(module, TaskAlignedHead):
                 module.grid = MethodType(_traceable_grid, module)  # type: ignore[method-assign]
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         return self.model.candidates(images)
 
 
@@ -93,7 +98,7 @@ class _WithPlainerCalls(nn.Module):
         super().__init__()
         self.inner = inner
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         with _PlainerCalls():
             return self.inner(*inputs)
 

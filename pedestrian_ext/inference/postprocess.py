@@ -1,27 +1,38 @@
 """An exported model's raw outputs as detections, by the rules of ``models.heads.detections``."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from pedestrian_ext.inference.network import Found
+from pedestrian_ext.inference.network import Card, Found
+from pedestrian_ext.suppression import faded
 
 
-def above(boxes: NDArray, scores: NDArray, threshold: float, multi_label: bool) -> Found:
-    """The candidates that reach the threshold. ``scores`` is (candidates, classes)."""
+def detections(candidates: Sequence[NDArray], threshold: float, iou: float | None, card: Card) -> Found:
+    """``candidates`` are one image's boxes, scores and, where the graph has it, crowding."""
+    boxes, scores, *crowding = candidates
+    found, rows = above(boxes, scores, threshold, card.multi_label)
+    if iou is None:
+        return found
+    if not crowding:
+        return suppress(found, iou, card.class_agnostic)
+    groups = found.labels * (not card.class_agnostic)
+    kept, scores = faded(found.boxes, found.scores, groups, crowding[0][rows, 0], iou, threshold)
+    return found.take(kept)._replace(scores=scores)
+
+
+def above(boxes: NDArray, scores: NDArray, threshold: float, multi_label: bool) -> tuple[Found, NDArray]:
+    """The candidates that reach the threshold, and their rows. ``scores`` is (candidates, classes)."""
     passed = scores >= threshold
     if not multi_label:
         passed &= scores == scores.max(axis=1, keepdims=True)
     rows, labels = np.nonzero(passed)
     found = Found(boxes[rows], scores[rows, labels], labels)
-    return found.take(np.argsort(-found.scores, kind="stable"))
-
-
-def is_plain_nms(nms: dict[str, Any]) -> bool:
-    """Whether ``suppress`` does all that these settings of mmcv's ask for."""
-    return nms.get("type", "nms") == "nms" and not nms.keys() & {"offset", "score_threshold", "max_num"}
+    order = np.argsort(-found.scores, kind="stable")
+    return found.take(order), rows[order]
 
 
 def suppress(found: Found, iou: float, class_agnostic: bool = False) -> Found:

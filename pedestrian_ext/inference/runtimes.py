@@ -24,7 +24,7 @@ from pedestrian_ext.inference.threads import core_count
 
 KEY = "pedestrian_ext"  # of the card in a model's metadata
 FORMAT_VERSION = 1
-INPUT, OUTPUTS = "images", ["boxes", "scores"]
+INPUT, OUTPUTS = "images", ["boxes", "scores", "crowding"]  # Most graphs have only the first two.
 THRESHOLD = "threshold"  # the second input of a graph from ``sparse.py``
 PREPROCESSING = {
     "layout": "NCHW",
@@ -36,7 +36,7 @@ PREPROCESSING = {
 }
 
 Pixels = NDArray[np.uint8]
-Candidates = tuple[NDArray[np.float32], NDArray[np.float32]]
+Candidates = tuple[NDArray[np.float32], ...]
 
 
 def card_text(card: Card) -> str:
@@ -78,14 +78,12 @@ class Exported(ABC):
 
     @abstractmethod
     def candidates(self, images: Sequence[Pixels], one_core: bool = False) -> list[Candidates]:
-        """Each image's boxes (N, 4) and scores (N, classes)."""
+        """Each image's boxes (N, 4), scores (N, classes) and perhaps crowding (N, 1)."""
 
     def __call__(self, batch: Sequence[Prepared], one_core: bool = False) -> list[Found]:
         results, outputs = [], self.candidates([image.pixels for image in batch], one_core)
-        for (boxes, scores), image in zip(outputs, batch, strict=True):
-            found = postprocess.above(boxes, scores, self.threshold, self.card.multi_label)
-            if self.nms_iou is not None:
-                found = postprocess.suppress(found, self.nms_iou, self.card.class_agnostic)
+        for candidates, image in zip(outputs, batch, strict=True):
+            found = postprocess.detections(candidates, self.threshold, self.nms_iou, self.card)
             results.append(postprocess.in_original_pixels(found, image.meta))
         return results
 
@@ -136,9 +134,9 @@ class OnnxRuntime(Exported):
     def candidates(self, images: Sequence[Pixels], one_core: bool = False) -> list[Candidates]:
         session = self._session(1 if one_core else core_count())
         if not self._sparse:
-            return list(zip(*session.run(OUTPUTS, {INPUT: graph_input(images)}), strict=True))
+            return list(zip(*session.run(None, {INPUT: graph_input(images)}), strict=True))
         threshold = np.array(self.threshold, np.float32)
-        return [tuple(session.run(OUTPUTS, {INPUT: graph_input([x]), THRESHOLD: threshold})) for x in images]
+        return [tuple(session.run(None, {INPUT: graph_input([x]), THRESHOLD: threshold})) for x in images]
 
 
 class OpenVino(Exported):
@@ -184,7 +182,7 @@ class OpenVino(Exported):
         inputs = (cv2.cvtColor(image, cv2.COLOR_BGR2RGB)[None] for image in images)
         outputs = [request.infer(rgb, share_inputs=True) for rgb in inputs]
         idle.put(request)
-        return [(output[OUTPUTS[0]][0], output[OUTPUTS[1]][0]) for output in outputs]
+        return [tuple(output[name][0] for name in OUTPUTS[: len(output)]) for output in outputs]
 
 
 def open_exported(path: Path, *arguments: Any, **keywords: Any) -> Exported:

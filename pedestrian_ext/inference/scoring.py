@@ -23,9 +23,9 @@ from pedestrian_ext.evaluation import Detections, default_protocols, score
 from pedestrian_ext.evaluation.metric import flat
 from pedestrian_ext.inference.detector import Detector
 from pedestrian_ext.inference.network import model_file
-from pedestrian_ext.inference.postprocess import is_plain_nms
 from pedestrian_ext.inference.runtimes import open_exported
 from pedestrian_ext.models.heads.detections import TestConfig
+from pedestrian_ext.suppression import is_plain_nms
 
 SCORED_FROM = TestConfig.score_thr
 

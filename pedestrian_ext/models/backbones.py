@@ -1,7 +1,8 @@
-"""The backbones of YOLOv8 and YOLO11, with places for other blocks."""
+"""The backbones of YOLOv8, YOLO11 and Crowd-YOLO, with places for other blocks."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from mmcv.cnn.bricks.plugin import infer_abbr
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.models.layers.blocks import C2PSA, SPPF, Bottleneck, C3k, Split, narrow_bottleneck
+from pedestrian_ext.models.layers.contrast import LocalContrast
 from pedestrian_ext.models.layers.conv import Conv, restyle
 from pedestrian_ext.models.parts import downsampler, unit_or
 
@@ -55,7 +57,7 @@ class YOLOv8Backbone(BaseModule):
         self.out_indices, self.frozen_stages, self.norm_eval = out_indices, frozen_stages, norm_eval
         nominal = (64, 128, 256, 512, last_stage_out_channels)
         channels, *widths = (make_divisible(width, widen_factor) for width in nominal)
-        self.stem = Conv(3, channels, stride=2)
+        self.stem: nn.Module = Conv(3, channels, stride=2)
         for stage, width in enumerate(widths, 1):
             layers, channels = self._stage(stage, channels, width, downsampler(downsample))
             self.add_module(f"stage{stage}", _with_plugins(layers, plugins or (), stage, channels))
@@ -111,6 +113,33 @@ class RFACSPDarknet(YOLOv8Backbone):
     def __init__(self, **kwargs: Any) -> None:
         parts: dict[str, Any] = {"unit": {"type": "RFABottleneck"}, "downsample": {"type": "RFAConv"}}
         super().__init__(**parts | kwargs)
+
+
+@MODELS.register_module()
+class ResidualBackbone(YOLOv8Backbone):
+    """Crowd-YOLO's backbone: plain residual units, with no map split or joined. Its convolutions are wide
+    enough to run near a processor's peak.
+
+    Args:
+        depths: The units in each stage, before ``deepen_factor``.
+        contrast: Normalises the image's local contrast first.
+    """
+
+    def __init__(self, depths: Sequence[int] = (1, 2, 2, 1), contrast: bool = False, **kwargs: Any) -> None:
+        if len(depths) != STAGES:
+            raise InputError(f"ResidualBackbone needs {STAGES} depths, not {depths}.")
+        self.depths = depths
+        super().__init__(**kwargs)
+        if contrast:
+            self.stem = nn.Sequential(LocalContrast(), self.stem)
+
+    def _stage(
+        self, stage: int, channels: int, width: int, downsample: Callable[[int, int], nn.Module]
+    ) -> tuple[list[nn.Module], int]:
+        unit = unit_or(self.unit, partial(Bottleneck, expansion=(0.5, 0.75, 0.75, 1)[stage - 1]))
+        depth = make_round(self.depths[stage - 1], self.deepen_factor)
+        layers = [downsample(channels, width), nn.Sequential(*(unit(width) for _ in range(depth)))]
+        return [*layers, SPPF(width)] if stage == STAGES else layers, width
 
 
 def _with_plugins(layers: list[nn.Module], plugins: Sequence[dict], stage: int, channels: int) -> nn.Module:

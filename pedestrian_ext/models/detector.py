@@ -101,10 +101,11 @@ class PedestrianYOLO(SingleStageDetector):
             return super().loss(batch_inputs, batch_data_samples)
         return self.bbox_head.loss_of(*self.recording(batch_inputs), self.recording.grid, batch_data_samples)
 
-    def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def candidates(self, images: Tensor) -> tuple[Tensor, ...]:
         """Every cell's xyxy box (batch, cells, 4) and scores (batch, cells, classes), before thresholds.
 
-        ``images`` are RGB from 0 to 1. A model with this method can be exported.
+        ``CrowdHead`` adds their crowding (batch, cells, 1). ``images`` are RGB from 0 to 1. A model with this method
+        can be exported.
         """
         return self.bbox_head.candidates(self.extract_feat(images))
 

@@ -27,6 +27,10 @@ class _Pair:
         self.dx, self.dy = ((bx1 + bx2) - (ax1 + ax2)) / 2, ((by1 + by2) - (ay1 + ay2)) / 2
 
 
+def plain_iou(first: Tensor, second: Tensor) -> Tensor:
+    return _Pair(first, second).iou
+
+
 def complete_iou(first: Tensor, second: Tensor) -> Tensor:
     """CIoU (Zheng et al., 2020), held to -1 and above as in MMYOLO."""
     pair = _Pair(first, second)

@@ -18,6 +18,6 @@ def test_agrees_with_the_heads_own_nms(multi_label, agnostic):
     nms = {"type": "nms", "iou_threshold": 0.5, "class_agnostic": agnostic}
     cfg = head.TestConfig(0.3, nms=nms, multi_label=multi_label)
     expected = head.detections(torch.tensor(scores), torch.tensor(boxes).__getitem__, cfg)
-    found = suppress(above(boxes, scores, 0.3, multi_label), 0.5, agnostic)
+    found = suppress(above(boxes, scores, 0.3, multi_label)[0], 0.5, agnostic)
     assert_same(found, [expected[key].numpy() for key in ("bboxes", "scores", "labels")])
-    assert len(found.scores) < 0.9 * len(above(boxes, scores, 0.3, multi_label).scores)
+    assert len(found.scores) < 0.9 * len(above(boxes, scores, 0.3, multi_label)[0].scores)

@@ -119,7 +119,7 @@ def _maxima(values: Tensor, groups: Tensor, count: int) -> Tensor:
     return values.new_zeros(count).scatter_reduce_(0, groups, values, "amax")
 
 
-def _ragged(lengths: Tensor, known: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+def ragged(lengths: Tensor, known: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """Covers rows of unequal lengths with padded blocks of bounded size. Similar lengths share a block.
 
     ``known`` holds the same lengths on the host. Yields the rows (R,), a position in each row (R, K), and
@@ -142,7 +142,7 @@ def _cells_inside(
     """Blocks of the cells inside each window. Row r is level r % levels of box r // levels."""
     first = (images[:, None] * len(grid) + grid.starts + windows.top * grid.widths + windows.left).view(-1, 1)
     columns, skipped = windows.columns.reshape(-1, 1), (grid.widths - windows.columns).view(-1, 1)
-    for rows, steps, real in _ragged(*((w.columns * w.rows).view(-1) for w in (windows, known))):
+    for rows, steps, real in ragged(*((w.columns * w.rows).view(-1) for w in (windows, known))):
         line = ((steps + 0.5) / columns[rows]).long()  # Integer division is several times slower.
         yield rows, first[rows] + steps + line * skipped[rows], real
 
@@ -183,7 +183,7 @@ def _best_fits(
     sorted_boxes = targets.boxes[order].T.contiguous()
     winners = torch.zeros_like(first)
     # Padding repeats a real target, which changes no maximum.
-    for rows, steps, _ in _ragged(lengths, lengths if rivals is None else rivals):
+    for rows, steps, _ in ragged(lengths, lengths if rivals is None else rivals):
         fits = complete_iou(boxes[rows, None], _gather(sorted_boxes, first[rows, None] + steps))
         winners[rows] = first[rows] + fits.argmax(1)
     return order[winners]

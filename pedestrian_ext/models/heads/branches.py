@@ -48,13 +48,19 @@ class V8HeadModule(nn.Module):
         box_width = max(16, channels[0] // 4, 4 * reg_max)
         self.cls_preds, self.reg_preds = nn.ModuleList(), nn.ModuleList()
         for width, stride in zip(channels, featmap_strides, strict=True):
-            # The class bias starts where a 640 px image holds five objects.
-            classes = _output(class_width, num_classes, bias=math.log(5 / num_classes / (640 / stride) ** 2))
-            layers = self._class_layer(width, class_width), self._class_layer(class_width, class_width)
-            self.cls_preds.append(nn.Sequential(*layers, classes))
-            sides = _output(box_width, 4 * reg_max, bias=1.0)
-            self.reg_preds.append(nn.Sequential(Conv(width, box_width), Conv(box_width, box_width), sides))
+            self._add_branches(width, class_width, box_width, stride)
         restyle(self, norm_cfg, act_cfg)
+
+    def _add_branches(self, width: int, class_width: int, box_width: int, stride: int) -> None:
+        classes = self._class_output(class_width, stride)
+        layers = self._class_layer(width, class_width), self._class_layer(class_width, class_width)
+        self.cls_preds.append(nn.Sequential(*layers, classes))
+        sides = output_layer(box_width, 4 * self.reg_max, bias=1.0)
+        self.reg_preds.append(nn.Sequential(Conv(width, box_width), Conv(box_width, box_width), sides))
+
+    def _class_output(self, width: int, stride: int) -> nn.Conv2d:
+        """Its bias starts where a 640 px image holds five objects."""
+        return output_layer(width, self.num_classes, math.log(5 / self.num_classes / (640 / stride) ** 2))
 
     def _prepare(self, channels: list[int]) -> list[int]:
         """Builds whatever comes before the branches, and returns the channels that they see."""
@@ -108,8 +114,27 @@ class DyHeadS(V8HeadModule):
         return super().logits(self.blocks([align(x) for align, x in zip(self.align, levels, strict=True)]))
 
 
-def _output(in_channels: int, out_channels: int, bias: float) -> nn.Conv2d:
+@MODELS.register_module()
+class CoupledHeadModule(V8HeadModule):
+    """Classes and boxes share one 3x3 layer, which is enough for a few classes. Stride 4 goes without."""
+
+    def _prepare(self, channels: list[int]) -> list[int]:
+        levels = zip(channels, self.featmap_strides, strict=True)
+        self.shared = nn.ModuleList(Conv(n, n) if stride > 4 else nn.Identity() for n, stride in levels)
+        return channels
+
+    def _add_branches(self, width: int, class_width: int, box_width: int, stride: int) -> None:
+        self.cls_preds.append(nn.Sequential(self._class_output(width, stride)))
+        # Boxes start about four strides wide. Even bins would make it fifteen, far too wide for a person.
+        bias = -0.4 * torch.arange(self.reg_max).repeat(4)
+        self.reg_preds.append(nn.Sequential(output_layer(width, 4 * self.reg_max, bias)))
+
+    def logits(self, levels: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        return super().logits([layer(x) for layer, x in zip(self.shared, levels, strict=True)])
+
+
+def output_layer(in_channels: int, out_channels: int, bias: float | Tensor) -> nn.Conv2d:
     conv = nn.Conv2d(in_channels, out_channels, 1)
     assert conv.bias is not None
-    nn.init.constant_(conv.bias, bias)
+    conv.bias.data[:] = bias
     return conv

@@ -9,6 +9,8 @@ from mmcv.ops import batched_nms
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+from pedestrian_ext.suppression import faded
+
 
 @dataclass
 class TestConfig:
@@ -29,15 +31,26 @@ class TestConfig:
         batched_nms(torch.ones(1, 4), torch.ones(1), torch.zeros(1), self.nms)
 
 
-def detections(scores: Tensor, boxes_of: Callable[[Tensor], Tensor], cfg: TestConfig) -> InstanceData:
-    """``scores`` is (cells, classes). ``boxes_of`` is asked only for the cells that pass the threshold."""
+def detections(
+    scores: Tensor, boxes_of: Callable[[Tensor], Tensor], cfg: TestConfig, crowding: Tensor | None = None
+) -> InstanceData:
+    """``scores`` is (cells, classes). ``boxes_of`` is asked only for the cells that pass the threshold.
+
+    With the cells' ``crowding``, ``faded`` takes the place of NMS.
+    """
     passed = scores > cfg.score_thr
     if not cfg.multi_label:
         passed &= scores == scores.amax(1, keepdim=True)
     cells, labels = passed.nonzero().T
     scores, order = scores[cells, labels].topk(min(cfg.nms_pre, len(cells)))
     boxes, labels = boxes_of(cells[order]), labels[order]
-    if len(cells):
+    if crowding is not None:
+        groups = labels * (not cfg.nms.get("class_agnostic"))
+        arrays = (x.detach().cpu().numpy() for x in (boxes, scores, groups, crowding[cells[order]]))
+        found = faded(*arrays, iou=cfg.nms["iou_threshold"], threshold=cfg.score_thr, most=cfg.max_per_img)
+        kept, scores = (torch.from_numpy(x).to(boxes.device) for x in found)
+        boxes, labels = boxes[kept], labels[kept]
+    elif len(cells):
         survivors, kept = batched_nms(boxes, scores, labels, cfg.nms)
         boxes, scores, labels = survivors[:, :4], survivors[:, 4], labels[kept]
     return InstanceData(bboxes=boxes, scores=scores, labels=labels)[: cfg.max_per_img]

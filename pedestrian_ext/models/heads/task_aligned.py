@@ -1,6 +1,6 @@
 """The head that every YOLOv8-like model shares: its loss and its detections."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -76,7 +76,8 @@ class TaskAlignedHead(nn.Module):
 
     def _losses(self, logits: Tensor, distributions: Tensor, grid: Grid, batch: dict) -> dict[str, Tensor]:
         images = len(logits)
-        logits, distributions = logits.flatten(0, 1).float(), distributions.flatten(0, 1)
+        outputs, distributions = logits.flatten(0, 1).float(), distributions.flatten(0, 1)
+        logits = outputs[:, : self.num_classes]
         targets = _targets(batch["bboxes_labels"])
         on_host = batch.get("on_host", None if logits.is_cpu else batch["bboxes_labels"])
         known = None if on_host is None else _targets(on_host.cpu())
@@ -105,15 +106,23 @@ class TaskAlignedHead(nn.Module):
         # then average their gradients, so together they equal one process with all their images.
         processes = get_world_size()
         scale = images * processes / reduce_mean(scores.sum()).clamp(min=1 / processes)
+        others = self._other_losses(outputs, positives, targets, known or targets)
         assigned = among_positives(positives.targets, len(targets.labels))
         return {
             "loss_cls": self.cls_weight * loss_cls * scale,
             "loss_bbox": loss_bbox * scale,
             "loss_dfl": self.dfl_weight * loss_dfl * scale,
+            **{name: loss * scale for name, loss in others.items()},
             "unassigned": (~assigned).sum() / max(len(assigned), 1),
         }
 
-    def candidates(self, levels: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    def _other_losses(
+        self, logits: Tensor, positives: Assignment, targets: Targets, known: Targets
+    ) -> dict[str, Tensor]:
+        """For a subclass whose ``forward`` puts further logits after those of the classes."""
+        return {}
+
+    def candidates(self, levels: Sequence[Tensor]) -> tuple[Tensor, ...]:
         logits, distributions = self(levels)
         grid = self.grid(levels)
         reach = expected_sides(distributions) * grid.strides
@@ -130,12 +139,15 @@ class TaskAlignedHead(nn.Module):
                 return grid.boxes(cells, expected_sides(distributions[cells]))
 
             with full_precision(logits):
-                found = detections(logits.float().sigmoid(), boxes_of, self.test_cfg)
+                found = self._detections(logits.float().sigmoid(), boxes_of)
             if rescale:
                 found.bboxes = in_original_pixels(found.bboxes, sample.metainfo)
             return found
 
         return [detect(*image) for image in zip(*self(levels), samples, strict=True)]
+
+    def _detections(self, scores: Tensor, boxes_of: Callable[[Tensor], Tensor]) -> InstanceData:
+        return detections(scores, boxes_of, self.test_cfg)
 
 
 def _targets(rows: Tensor) -> Targets:
