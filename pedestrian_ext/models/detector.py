@@ -104,8 +104,8 @@ class PedestrianYOLO(SingleStageDetector):
     def candidates(self, images: Tensor) -> tuple[Tensor, ...]:
         """Every cell's xyxy box (batch, cells, 4) and scores (batch, cells, classes), before thresholds.
 
-        ``CrowdHead`` adds their crowding (batch, cells, 1). ``images`` are RGB from 0 to 1. A model with this method
-        can be exported.
+        ``CrowdHead`` adds their crowding (batch, cells, 1). ``images`` are RGB from 0 to 1.
+        A model with this method can be exported.
         """
         return self.bbox_head.candidates(self.extract_feat(images))
 

@@ -15,7 +15,7 @@ from pedestrian_ext.shipped import model_configs
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-@pytest.mark.parametrize("config", ["fa-yolo.py", "yolo-rad.py"])
+@pytest.mark.parametrize("config", ["fa-yolo.py", "yolo-rad.py", "crowd-yolo.py"])
 def test_the_loss_and_the_gradient_equal_the_cpus(config):
     model, images = build(config), torch.rand(2, 3, 160, 160).contiguous(memory_format=torch.channels_last)
     use_channels_last(model)
@@ -33,7 +33,7 @@ def test_the_loss_and_the_gradient_equal_the_cpus(config):
 
 
 @pytest.mark.parametrize("precision", [None, "fp16"])
-@pytest.mark.parametrize("config", ["fa-yolo.py", "yolo-rad.py"])
+@pytest.mark.parametrize("config", ["fa-yolo.py", "yolo-rad.py", "crowd-yolo.py"])
 def test_a_run_trains_resumes_and_scores_alike_on_the_cpu(scenes, tmp_path, config, precision):
     for epochs in 1, 2:
         train(scenes, tmp_path, config, epochs=epochs, resume=True, precision=precision, device="cuda")

@@ -22,7 +22,7 @@ from pedestrian_ext.inference.export import export
 from pedestrian_ext.inference.libraries import library
 from pedestrian_ext.models.layers.deform import by_grid_sample
 
-QUICK = ["fa-yolo.py", "yolo-rad.py", "yolov5n.py"]
+QUICK = ["fa-yolo.py", "yolo-rad.py", "crowd-yolo.py", "yolov5n.py"]
 OTHERS = ["yolo11n.py", "yolov6n.py", "yolov7-tiny.py", "yolov9t.py", "yolo-world-n.py", "rtmdet-tiny.py"]
 
 
@@ -35,6 +35,16 @@ def test_a_model_exports_to_standard_operators_and_keeps_its_boxes(config, tmp_p
     for img_size, image in (160, scene(320, 200)), (96, scene(90, 200)):
         expected = Detector(checkpoint, 0, img_size, nms_iou=1, eager=True)(image)
         assert_same(Detector(path, 0, img_size, nms_iou=1)(image), expected, pixels=0.1)
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.xml"])
+def test_an_export_suppresses_by_crowding_as_its_checkpoint_does(name, tmp_path):
+    checkpoint, image = write_lively(tmp_path / "best.pth", "crowd-yolo.py", ("person", "car")), scene()
+    every = Detector(checkpoint, 0, nms_iou=1, eager=True)(image)
+    threshold = float(every.scores[300:302].mean())
+    expected = Detector(checkpoint, threshold, eager=True)(image)
+    assert len(expected.scores) < 300 and not np.isin(expected.scores, every.scores).all()
+    assert_same(Detector(export(checkpoint, tmp_path / name), threshold)(image), expected, pixels=0.1)
 
 
 @pytest.mark.parametrize("stride", [1, 2])

@@ -14,7 +14,7 @@ from pedestrian_ext.engine.graphs import can_be_recorded
 from pedestrian_ext.engine.optimiser import EveryParameterConstructor
 from pedestrian_ext.models.heads import task_aligned
 from pedestrian_ext.models.heads.grid import Grid
-from pedestrian_ext.models.layers import assa, deform
+from pedestrian_ext.models.layers import assa, contrast, deform
 from pedestrian_ext.models.recording import Recording
 
 SIDE = 96
@@ -24,10 +24,12 @@ def batch(people=(30, 0)):
     return {"bboxes_labels": random_rows(people, SIDE), "ignored_labels": random_rows([1, 2], SIDE)}
 
 
-@pytest.mark.parametrize(("config", "people"), [("fa-yolo.py", (0, 0)), ("yolo-rad.py", (30, 3))])
+@pytest.mark.parametrize(
+    ("config", "people"), [("fa-yolo.py", (0, 0)), ("yolo-rad.py", (30, 3)), ("crowd-yolo.py", (30, 3))]
+)
 def test_a_step_reads_nothing_from_the_device(config, people, monkeypatch):
     """A meta tensor has no values, so any ``item``, ``nonzero`` or mask index on one raises."""
-    for module in task_aligned, assa, deform:  # Autocast does not know this device.
+    for module in task_aligned, assa, contrast, deform:  # Autocast does not know this device.
         monkeypatch.setattr(module, "full_precision", lambda _: contextlib.nullcontext())
     monkeypatch.setattr(deform, "working_dtype", lambda x: x.dtype)
     model, rows = build(config), batch(people)

@@ -53,7 +53,9 @@ def test_shipped_sweeps_have_the_papers_rows(real_data, sweep, paper, tables, ad
     assert {(row.dataset, row.name) for row in read_sweep(sweep).rows} == published | set(added)
 
 
-@pytest.mark.parametrize("name", [name for name in shipped_sweeps() if name != "both-papers.py"])
+@pytest.mark.parametrize(
+    "name", [name for name in shipped_sweeps() if name.startswith(("fa-yolo", "yolo-rad"))]
+)
 def test_a_papers_model_is_the_same_experiment_in_its_sweep_and_its_config(name):
     model = name.partition("_")[0]
     rows = [row for row in read_sweep(name).rows if row.name.lower() == model]
