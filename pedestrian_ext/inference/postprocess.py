@@ -11,8 +11,13 @@ from pedestrian_ext.inference.network import Card, Found
 from pedestrian_ext.suppression import faded
 
 
-def detections(candidates: Sequence[NDArray], threshold: float, iou: float | None, card: Card) -> Found:
-    """``candidates`` are one image's boxes, scores and, where the graph has it, crowding."""
+def detections(
+    candidates: Sequence[NDArray], threshold: float, iou: float | None, card: Card, most: int | None = None
+) -> Found:
+    """``candidates`` are one image's boxes, scores and, where the graph has it, crowding.
+
+    Detections beyond the best ``most`` may be left out.
+    """
     boxes, scores, *crowding = candidates
     found, rows = above(boxes, scores, threshold, card.multi_label)
     if iou is None:
@@ -20,7 +25,7 @@ def detections(candidates: Sequence[NDArray], threshold: float, iou: float | Non
     if not crowding:
         return suppress(found, iou, card.class_agnostic)
     groups = found.labels * (not card.class_agnostic)
-    kept, scores = faded(found.boxes, found.scores, groups, crowding[0][rows, 0], iou, threshold)
+    kept, scores = faded(found.boxes, found.scores, groups, crowding[0][rows, 0], iou, threshold, most)
     return found.take(kept)._replace(scores=scores)
 
 

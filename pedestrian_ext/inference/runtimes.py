@@ -55,6 +55,8 @@ def graph_input(images: Sequence[Pixels]) -> NDArray[np.float32]:
 class Exported(ABC):
     """``content`` is the model itself, where it is not to be read from ``path``."""
 
+    most: int | None = None  # Set by a caller that will use no more of an image's detections.
+
     def __init__(
         self,
         path: Path,
@@ -83,7 +85,7 @@ class Exported(ABC):
     def __call__(self, batch: Sequence[Prepared], one_core: bool = False) -> list[Found]:
         results, outputs = [], self.candidates([image.pixels for image in batch], one_core)
         for candidates, image in zip(outputs, batch, strict=True):
-            found = postprocess.detections(candidates, self.threshold, self.nms_iou, self.card)
+            found = postprocess.detections(candidates, self.threshold, self.nms_iou, self.card, self.most)
             results.append(postprocess.in_original_pixels(found, image.meta))
         return results
 

@@ -23,7 +23,7 @@ from pedestrian_ext.evaluation import Detections, default_protocols, score
 from pedestrian_ext.evaluation.metric import flat
 from pedestrian_ext.inference.detector import Detector
 from pedestrian_ext.inference.network import model_file
-from pedestrian_ext.inference.runtimes import open_exported
+from pedestrian_ext.inference.runtimes import Exported, open_exported
 from pedestrian_ext.models.heads.detections import TestConfig
 from pedestrian_ext.suppression import is_plain_nms
 
@@ -32,6 +32,8 @@ SCORED_FROM = TestConfig.score_thr
 
 def detect_split(detector: Detector, split: Annotations, most: int = TestConfig.max_per_img) -> Detections:
     check_images(split)
+    if isinstance(detector.network, Exported):
+        detector.network.most = most
     stream = detector.stream(map(split.path, range(len(split))))
     results = [found.take(slice(most)) for found in tqdm(stream, "Scoring", len(split), False, disable=None)]
     images = np.repeat(np.arange(len(split)), [len(found.scores) for found in results])

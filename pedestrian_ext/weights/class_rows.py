@@ -33,7 +33,7 @@ class Layout(NamedTuple):
 HEAD, ROI, END = r"bbox_head\.head_module\.", r"roi_head\.", r"\.(weight|bias)"
 ANCHORED = Layout(anchors=3, shared=5)  # box and objectness
 LAYOUTS = {
-    rf"{HEAD}(cls_preds\.\d+(\.2)?|rtm_cls\.\d+){END}": Layout(),  # YOLOv8 and its kin, YOLOv6, RTMDet
+    rf"{HEAD}(cls_preds\.\d+(\.[02])?|rtm_cls\.\d+){END}": Layout(),  # YOLOv8 and its kin, YOLOv6, RTMDet
     rf"{HEAD}convs_pred\.\d+(\.1)?{END}": ANCHORED,  # YOLOv5, YOLOv7
     rf"{HEAD}convs_pred\.\d+\.2\.implicit": ANCHORED._replace(axis=1),
     r"text\.matrix": Layout(),  # YOLO-World

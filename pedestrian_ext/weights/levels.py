@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 COARSE_FIRST = re.compile(r"(neck\.(?:top_down|upsample)_layers\.)(\d+)(\..+)")
 FINE_FIRST = re.compile(
-    r"(neck\.(?:reduce|downsample|bottom_up|out)_layers\.|bbox_head\.head_module\.(?!blocks)\w+\.)(\d+)(\..+)"
+    r"(neck\.(?:reduce|downsample|bottom_up|out)_layers\.|neck\.(?:lateral|narrow|mix)\."
+    r"|bbox_head\.crowding\.|bbox_head\.head_module\.(?!blocks)\w+\.)(\d+)(\..+)"
 )
 
 

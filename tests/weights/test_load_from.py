@@ -60,7 +60,7 @@ def save_as_mmengine(model, path, classes=None, config=""):
 @pytest.fixture(scope="module")
 def coco_v8(tmp_path_factory):
     torch.manual_seed(0)
-    model = shake(built("yolov8n.py", COCO), 0.03)
+    model = shake(built("crowd-yolo.py", "yolov8n.py", COCO), 0.03)
     return model, save_as_mmengine(model, tmp_path_factory.mktemp("coco") / "v8.pth")
 
 
@@ -77,7 +77,7 @@ def test_a_dense_heads_rows_are_matched_by_name(config, tmp_path):
     )
     model = built(config, classes, given)
     assert load_what_fits(model, given, classes).endswith("with its rows for Pedestrian, CAR")
-    (boxes, scores), (their_boxes, their_scores) = model.candidates(images), source.candidates(images)
+    (boxes, scores, *_), (their_boxes, their_scores, *_) = model.candidates(images), source.candidates(images)
     assert_close(boxes, their_boxes)
     assert_close(scores[..., [0, 2]], their_scores[..., [2, 0]], atol=0, rtol=1e-4)
 
@@ -216,7 +216,7 @@ def test_a_weight_stays_at_its_stride():
         return {name: names[first - 1000] for name, first in firsts.items() if first >= 1000}
 
     def level_up(name):
-        lists = r"(downsample_layers|bottom_up_layers|cls_preds|reg_preds)\.(\d)"
+        lists = r"(downsample_layers|bottom_up_layers|cls_preds|reg_preds|lateral|narrow|mix|shared|crowding)\.(\d)"
         return re.sub(lists, lambda found: f"{found[1]}.{int(found[2]) + 1}", name)
 
     three, head = filled("yolov8n.py"), "bbox_head.head_module"
@@ -229,6 +229,9 @@ def test_a_weight_stays_at_its_stride():
     assert back.keys() == three.state.keys() and all(
         level_up(ours) == theirs for ours, theirs in back.items()
     )
+
+    coarse = filled("crowd-yolo.py", **{"model.switches.p2": False})
+    assert origins(coarse, "crowd-yolo.py") == {level_up(name): name for name in coarse.state}
 
     cfg = load_config("yolo-rad.py", {"model.switches.dyhead": False}).model
     assert meet_needs(cfg, needs_of(three, ("person",))) == ["model.class_width=64"]

@@ -31,7 +31,8 @@ class CrowdHead(TaskAlignedHead):
         if not is_plain_nms(self.test_cfg.nms):
             raise InputError(
                 f"CrowdHead has its own suppression, and cannot use {dict(self.test_cfg.nms)}. "
-                "Set only iou_threshold, or set model.bbox_head.type=TaskAlignedHead."
+                "Set only iou_threshold, or train with model.bbox_head.type=TaskAlignedHead and "
+                "model.test_cfg.nms.iou_threshold=0.7."
             )
         self.crowding_weight = crowding_weight
         widths = (make_divisible(n, head_module.get("widen_factor", 1)) for n in head_module["in_channels"])
