@@ -60,12 +60,21 @@ def save_as_mmengine(model, path, classes=None, config=""):
 @pytest.fixture(scope="module")
 def coco_v8(tmp_path_factory):
     torch.manual_seed(0)
-    model = shake(built("crowd-yolo.py", "yolov8n.py", COCO), 0.03)
+    model = shake(built("yolov8n.py", COCO), 0.03)
     return model, save_as_mmengine(model, tmp_path_factory.mktemp("coco") / "v8.pth")
 
 
 @pytest.mark.parametrize(
-    "config", ["yolov5n.py", "yolov6n.py", "yolov7-tiny.py", "rtmdet-tiny.py", "yolo11n.py", "yolov9t.py"]
+    "config",
+    [
+        "yolov5n.py",
+        "yolov6n.py",
+        "yolov7-tiny.py",
+        "rtmdet-tiny.py",
+        "yolo11n.py",
+        "yolov9t.py",
+        "crowd-yolo.py",
+    ],
 )
 @torch.no_grad()
 def test_a_dense_heads_rows_are_matched_by_name(config, tmp_path):
@@ -216,7 +225,9 @@ def test_a_weight_stays_at_its_stride():
         return {name: names[first - 1000] for name, first in firsts.items() if first >= 1000}
 
     def level_up(name):
-        lists = r"(downsample_layers|bottom_up_layers|cls_preds|reg_preds|lateral|narrow|mix|shared|crowding)\.(\d)"
+        lists = (
+            r"((?:downsample|bottom_up)_layers|(?:cls|reg)_preds|lateral|narrow|mix|shared|crowding)\.(\d)"
+        )
         return re.sub(lists, lambda found: f"{found[1]}.{int(found[2]) + 1}", name)
 
     three, head = filled("yolov8n.py"), "bbox_head.head_module"
