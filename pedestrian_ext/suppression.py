@@ -34,14 +34,15 @@ def faded(
     removed. An ``iou`` of 1 changes nothing.
     """
     if iou >= 1 or not len(scores):
-        rows = np.argsort(-scores, kind="stable")
-        rows = rows[scores[rows] >= threshold][:most]
-        return rows, scores[rows].astype(np.float32)
+        order = np.argsort(-scores, kind="stable")
+        order = order[scores[order] >= threshold][:most]
+        return order, scores[order].astype(np.float32)
     allowed = np.minimum(np.maximum(crowding, ALWAYS_ALLOWED), iou - SHORTEST_FADE).clip(min=0)
     order, firsts, lasts = _within_reach(boxes.astype(np.float64), groups, allowed)
     x1, y1, x2, y2 = np.ascontiguousarray(boxes[order].T, np.float32)
     areas, fades = (x2 - x1) * (y2 - y1) + np.float32(1e-9), np.maximum(iou - allowed[order], 1e-9).tolist()
-    left, rows, kept = scores[order].astype(np.float32), [], []
+    left, kept = scores[order].astype(np.float32), []
+    rows: list[int] = []
     while len(rows) != most and left[row := int(left.argmax())] >= threshold:
         rows.append(row)
         kept.append(left[row])

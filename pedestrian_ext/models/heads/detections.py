@@ -45,9 +45,9 @@ def detections(
     scores, order = scores[cells, labels].topk(min(cfg.nms_pre, len(cells)))
     boxes, labels = boxes_of(cells[order]), labels[order]
     if crowding is not None:
-        groups = labels * (not cfg.nms.get("class_agnostic"))
-        arrays = (x.detach().cpu().numpy() for x in (boxes, scores, groups, crowding[cells[order]]))
-        found = faded(*arrays, iou=cfg.nms["iou_threshold"], threshold=cfg.score_thr, most=cfg.max_per_img)
+        parts = boxes, scores, labels * (not cfg.nms.get("class_agnostic")), crowding[cells[order]]
+        xyxy, given, groups, room = (x.detach().cpu().numpy() for x in parts)
+        found = faded(xyxy, given, groups, room, cfg.nms["iou_threshold"], cfg.score_thr, cfg.max_per_img)
         kept, scores = (torch.from_numpy(x).to(boxes.device) for x in found)
         boxes, labels = boxes[kept], labels[kept]
     elif len(cells):
