@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from mmengine.config import Config
 from mmengine.registry import init_default_scope
-from mmyolo.registry import MODELS, PARAM_SCHEDULERS
+from mmyolo.registry import MODELS, OPTIMIZERS, PARAM_SCHEDULERS
+from torch import nn
 from tqdm import tqdm
 
 from pedestrian_ext.compat.plain import nested_dicts
@@ -21,10 +22,12 @@ from pedestrian_ext.data.images import check_images
 from pedestrian_ext.data.loading.augment import Augmentation
 from pedestrian_ext.engine import settings
 from pedestrian_ext.engine.configs import load_config
+from pedestrian_ext.engine.ema import WeightAverage
 from pedestrian_ext.engine.faults import blamed_on
 from pedestrian_ext.engine.keys import REGISTRIES
 from pedestrian_ext.engine.record import merit_of
 from pedestrian_ext.engine.runner import dataset_of
+from pedestrian_ext.engine.schedule import WarmupLinearSchedule
 from pedestrian_ext.engine.user_code import named_modules, user_modules, without_trace
 from pedestrian_ext.errors import InputError, nearest
 from pedestrian_ext.evaluation import Detections, default_protocols, score
@@ -90,8 +93,14 @@ def folder_names(names: Iterable[str]) -> dict[str, str]:
     return folders
 
 
-def _check_schedulers(cfg: Config) -> None:
-    """Only a runner can build one, so a slip would otherwise wait for the run's turn."""
+def _check_recipe(cfg: Config) -> None:
+    """Only a runner builds these, so a slip would otherwise wait for the run's turn."""
+    Augmentation(**cfg.augment or {})
+    WarmupLinearSchedule(**cfg.schedule or {})
+    stand_in = nn.Linear(1, 1, bias=False)
+    WeightAverage(stand_in, **cfg.ema or {})
+    if optimiser := cfg.optim_wrapper.get("optimizer"):
+        OPTIMIZERS.build({**optimiser, "params": list(stand_in.parameters())})
     for path, part in nested_dicts(cfg.get("param_scheduler"), "param_scheduler"):
         if isinstance(kind := part.get("type"), str) and PARAM_SCHEDULERS.get(kind) is None:
             offer = nearest(kind, PARAM_SCHEDULERS.root.module_dict)
@@ -121,8 +130,7 @@ class _Resolver:
                 raise InputError(f"load_from names {weights}, which does not exist.")
             if cfg.fine_tune and not cfg.load_from:
                 raise InputError("fine_tune needs weights to start from. Set load_from.")
-            Augmentation(**cfg.augment or {})
-            _check_schedulers(cfg)
+            _check_recipe(cfg)
             dataset, data = self._open(cfg, row)
             modules = user_modules(cfg, self.files)
             found = identity(cfg, data, named_modules(cfg) | modules)

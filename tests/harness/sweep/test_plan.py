@@ -97,6 +97,10 @@ def test_two_spellings_of_one_experiment_are_refused(resolve, config, variant):
         ({"load_from": "absent.pth"}, "absent.pth"),
         ({"load_from": 2019}, "cannot be used"),
         ({"augment": 5}, "cannot be used"),
+        ({"optim_wrapper.optimizer.lr": -1}, "Invalid learning rate"),
+        ({"config": "crowd-yolo.py", "optim_wrapper.optimizer.lr": -1}, "must be 0 or more"),
+        ({"schedule.warmup_epochs": -1}, "schedule.warmup_epochs must be"),
+        ({"ema.decay": 2}, "ema.decay"),
         ({"schedule": None, "param_scheduler": [{"type": "LinearLRR"}]}, "Did you mean 'LinearLR'"),
     ],
 )
