@@ -14,7 +14,6 @@ from mmengine.model import BaseModel, is_model_wrapper
 from mmyolo.registry import RUNNERS
 from torch import nn
 
-from pedestrian_ext.compat.plain import plain
 from pedestrian_ext.compat.runner import QuietRunner
 from pedestrian_ext.data import Dataset, open_dataset
 from pedestrian_ext.data.loading.augment import NO_AUGMENTATION, Augmentation
@@ -25,10 +24,10 @@ from pedestrian_ext.engine.console import epoch_line, say
 from pedestrian_ext.engine.ema import WeightAverage
 from pedestrian_ext.engine.loaders import scoring_loader, training_loader
 from pedestrian_ext.engine.loops import ScoringLoop, TrainLoop
-from pedestrian_ext.engine.outcome import say_scores, write_predictions
+from pedestrian_ext.engine.outcome import note_other_splits, say_scores, write_predictions, write_scores
 from pedestrian_ext.engine.processes import from_main
 from pedestrian_ext.engine.record import Record, add_epoch, carry_over, merit_of, new_record, out_of_patience
-from pedestrian_ext.engine.run_folder import BEST, LAST, PREDICTIONS, RECORD, SCORES, write_json
+from pedestrian_ext.engine.run_folder import BEST, LAST, PREDICTIONS, RECORD, write_json
 from pedestrian_ext.engine.schedule import WarmupLinearSchedule
 from pedestrian_ext.engine.starting import starting_point
 from pedestrian_ext.errors import InputError
@@ -119,17 +118,13 @@ class PedestrianRunner(QuietRunner):
             say(f"Loaded {weights.source}{with_settings(self.settings_for_weights)}.")
         split = split or self.dataset.test_split_name
         loop = self._test_loop = self._scoring_loop(self._scoring_batches(split), "test")
-        dataset = self.dataset.describe()
-        if weights.meta.get("dataset", dataset)["splits"] != dataset["splits"]:
-            say("Note: these splits or labels are not those of training, so the scores will differ.")
+        note_other_splits(weights.meta.get("dataset"), self.dataset)
         folders = run_folder.testing_folders_of(weights.source, self.cfg.work_dir, self.name)
         with run_folder.claimed(folders) as folder, self._reporting_to(folder, "test.log"):
             metrics = self._score(loop, split, folder)
             source = weights.source if is_remote(weights.source) else str(locate(weights.source).absolute())
-            report = {"checkpoint": source, "img_size": self.cfg.img_size, "split": split}
-            report |= {"settings": plain(self.cfg.to_dict())}
-            report |= {"saved": {key: weights.meta.get(key) for key in ("epoch", "val")}}
-            write_json(folder / SCORES, {**report, "dataset": dataset, "metrics": metrics})
+            saved = {key: weights.meta.get(key) for key in ("epoch", "val")}
+            write_scores(folder, self.cfg, self.dataset, split, metrics, checkpoint=source, saved=saved)
         return flat(metrics)
 
     def end_epoch(self, entry: dict[str, Any]) -> None:

@@ -9,13 +9,12 @@ import numpy as np
 from mmengine.config import Config
 from tqdm import tqdm
 
-from pedestrian_ext.compat.plain import plain
 from pedestrian_ext.data import Annotations
 from pedestrian_ext.data.images import check_images
 from pedestrian_ext.engine import run_folder, settings
 from pedestrian_ext.engine.checkpoints import check_classes
 from pedestrian_ext.engine.console import say
-from pedestrian_ext.engine.outcome import say_scores, write_predictions
+from pedestrian_ext.engine.outcome import note_other_splits, say_scores, write_predictions, write_scores
 from pedestrian_ext.engine.runner import dataset_of
 from pedestrian_ext.engine.trained_settings import adopt_trained_settings
 from pedestrian_ext.errors import InputError
@@ -55,24 +54,19 @@ def test_exported(
         raise InputError(f"An exported model takes only plain NMS, not {rules.nms}. Test the checkpoint.")
     check_classes({"dataset_meta": {"classes": card.classes}}, dataset.classes, path)
     split = split or dataset.test_split_name
-    annotations, described = dataset.split(split), dataset.describe()
+    annotations = dataset.split(split)
     detector = Detector(path, rules.score_thr, cfg.img_size, cfg.device, nms_iou=rules.nms["iou_threshold"])
     agnostic = rules.nms.get("class_agnostic", False)
     detector.network.card = replace(card, multi_label=rules.multi_label, class_agnostic=agnostic)
+    note_other_splits(card.settings["dataset"], dataset)
     for note in dataset.notes:
         say(f"Note: {note}")
-    if card.settings["dataset"]["splits"] not in (None, described["splits"]):
-        say("Note: these splits or labels are not those of training, so the scores will differ.")
 
     with run_folder.claimed(run_folder.testing_folders(cfg.work_dir, path)) as folder:
         found = detect_split(detector, annotations, rules.max_per_img)
         protocols = cfg.protocols or default_protocols(dataset.protocol)
         metrics = score(annotations, found, protocols, curves=True) if annotations.labelled else {}
         write_predictions(folder, dataset, annotations, found)
-        report = {"checkpoint": str(path.absolute()), "img_size": cfg.img_size, "split": split}
-        report |= {"settings": plain(cfg.to_dict())}
-        run_folder.write_json(
-            folder / run_folder.SCORES, {**report, "dataset": described, "metrics": metrics}
-        )
+        write_scores(folder, cfg, dataset, split, metrics, checkpoint=str(path.absolute()))
     say_scores(metrics, split, folder)
     return flat(metrics)
