@@ -16,8 +16,9 @@ install: $(VENV)/installed
 demo: install
 	@$(BIN)/pedext demo $${DATA:+"$$DATA"}
 
+# The workers share the cores, so a thread with nothing to do must sleep, not spin.
 test: install $(PEER)
-	$(BIN)/python -m pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses auto --maxprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
