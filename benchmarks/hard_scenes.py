@@ -3,20 +3,24 @@
 python benchmarks/hard_scenes.py pairs FOLDER       # writes crowds in which everyone has a close companion
 python benchmarks/hard_scenes.py misses DATA RUN...
 python benchmarks/hard_scenes.py fog DATA RUN...    # needs the package imagecorruptions-imaug
+
+For misses, a RUN is any folder with predictions.json. For fog, it may be a folder of peer_accuracy.py's.
 """
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 
 import cv2
 import numpy as np
+from peer_accuracy import BEST, PEER, detect, ultralytics
 
 from pedestrian_ext import Detector
 from pedestrian_ext.data import Annotations, open_dataset
 from pedestrian_ext.data.generated import write_dataset
 from pedestrian_ext.evaluation import Detections, read_results, score
 
-PRECISIONS, SEVERITIES, SIDE = (0.9, 0.95), (1, 3), 320
+PRECISIONS, SEVERITIES, SIDE = (0.9, 0.95), (1, 3, 5), 320
 
 
 def misses(val: Annotations, runs: list[Path]) -> None:
@@ -27,6 +31,15 @@ def misses(val: Annotations, runs: list[Path]) -> None:
             f"{1 - recall[precision >= p].max(initial=0):.0%} missed at precision {p}" for p in PRECISIONS
         ]
         print(f"{run}: AP50 {scores['ap50']:.3f}, AP {scores['ap']:.3f}, {', '.join(missed)}")
+
+
+def finder(run: Path) -> Callable[[np.ndarray], tuple]:
+    """An image's boxes, scores and labels, as many as are scored."""
+    if (run / BEST).exists():
+        model = ultralytics(PEER).YOLO(run / BEST)
+        return lambda image: detect(model, image, SIDE)
+    detector = Detector(run, 0.001, SIDE)
+    return lambda image: detector(image).take(slice(1000))
 
 
 def fog(val: Annotations, runs: list[Path]) -> None:
@@ -41,10 +54,10 @@ def fog(val: Annotations, runs: list[Path]) -> None:
     ]
     weathers = [clear, *([corrupt(x, level, "fog") for x in clear] for level in SEVERITIES)]
     for run in runs:
-        detector, figures = Detector(run, 0.001, SIDE), []
+        find, figures = finder(run), []
         for images in weathers:
-            results = [found.take(slice(1000)) for found in detector(images)]
-            owners = np.repeat(np.arange(len(val)), [len(found.scores) for found in results])
+            results = list(map(find, images))
+            owners = np.repeat(np.arange(len(val)), [len(scores) for _, scores, _ in results])
             boxes, *rest = map(np.concatenate, zip(*results, strict=True))
             found = Detections(owners, boxes * np.tile(val.sizes / sizes, 2)[owners], *rest)
             figures.append(f"{score(val, found, 'coco')['coco']['ap50']:.3f}")

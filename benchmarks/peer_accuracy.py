@@ -11,13 +11,32 @@ import os
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
+from types import ModuleType
 
+import numpy as np
 import torch
 from copies import write_copies
 
 from pedestrian_ext.cli import main as pedext
 from pedestrian_ext.data import open_dataset
+
+PEER, BEST = Path(__file__).parents[1] / ".venv/peer", "weights/best.pt"
+
+
+@cache
+def scratch() -> tempfile.TemporaryDirectory:
+    """A folder that lasts as long as the process."""
+    return tempfile.TemporaryDirectory()
+
+
+def ultralytics(peer: Path) -> ModuleType:
+    os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=scratch().name)
+    sys.path.append(str(peer))
+    import ultralytics
+
+    return ultralytics
 
 
 def train(model, yaml: str, args: argparse.Namespace) -> None:
@@ -30,6 +49,14 @@ def train(model, yaml: str, args: argparse.Namespace) -> None:
     print(f"Trained for {sum(marks[1::2]) - sum(marks[::2]):.0f} s, without validation.")
 
 
+def detect(model, image: Path | np.ndarray, size: int, nms_free: bool = False) -> tuple[np.ndarray, ...]:
+    """Boxes, scores and labels, with the threshold and the limit of our own scoring."""
+    head = {"nms": False} if nms_free else {}
+    [found] = model(image, imgsz=size, conf=0.001, max_det=1000, verbose=False, **head)
+    rows = found.boxes.data.cpu().numpy()
+    return rows[:, :4], rows[:, 4], rows[:, 5].astype(int)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
@@ -38,28 +65,26 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=320)
     parser.add_argument("--epochs", type=int, default=30)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--peer", default=Path(__file__).parents[1] / ".venv/peer")
+    parser.add_argument("--nms-free", action="store_true", help="score YOLO26's one-to-one head")
+    parser.add_argument("--peer", default=PEER)
     args = parser.parse_args()
 
-    val, results = open_dataset(args.data).split("val"), []
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=scratch)
-        sys.path.append(str(args.peer))
-        from ultralytics import YOLO
-
-        if not (best := args.out / "weights/best.pt").exists():
-            train(YOLO(f"{args.model}.yaml"), write_copies(args.data, Path(scratch))["yaml"], args)
-        model = YOLO(best)
-        for image, image_id in enumerate(val.image_ids.tolist()):
-            [found] = model(val.path(image), imgsz=args.size, conf=0.001, max_det=1000, verbose=False)
-            for x1, y1, x2, y2, score, label in found.boxes.data.tolist():
-                result = {"bbox": [x1, y1, x2 - x1, y2 - y1], "score": score}
-                results.append({"image_id": image_id, "category_id": val.category_ids[int(label)], **result})
+    val, results, yolo = open_dataset(args.data).split("val"), [], ultralytics(args.peer).YOLO
+    if not (args.out / BEST).exists():
+        train(yolo(f"{args.model}.yaml"), write_copies(args.data, Path(scratch().name))["yaml"], args)
+    model = yolo(args.out / BEST)
+    if model.ckpt["epoch"] != -1:  # Its mark of a finished training.
+        sys.exit(f"The training in {args.out} was cut short. Give --out a new folder.")
+    for image, image_id in enumerate(val.image_ids.tolist()):
+        found = (column.tolist() for column in detect(model, val.path(image), args.size, args.nms_free))
+        for (x1, y1, x2, y2), score, label in zip(*found, strict=True):
+            result = {"bbox": [x1, y1, x2 - x1, y2 - y1], "score": score}
+            results.append({"image_id": image_id, "category_id": val.category_ids[label], **result})
     (file := args.out / "results.json").write_text(json.dumps(results))
-    saving = ["--save", str(args.out / "scored"), "--name", f"Ultralytics {args.model}"]
-    sys.exit(
-        pedext(["score", args.data, str(file), "--split", "val", "--protocol", "coco,crowdhuman", *saving])
-    )
+    folder, head = ("scored-nms-free", ", NMS-free") if args.nms_free else ("scored", "")
+    name = f"Ultralytics {args.model.replace('yolo', 'YOLO')}{head}"
+    options = ["--split", "val", "--protocol", "coco,crowdhuman", "--save", str(args.out / folder)]
+    sys.exit(pedext(["score", args.data, str(file), *options, "--name", name]))
 
 
 if __name__ == "__main__":
