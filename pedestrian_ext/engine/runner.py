@@ -112,8 +112,9 @@ class PedestrianRunner(QuietRunner):
         """Scores the checkpoint ``load_from``, by default on the test split if it has labels, else on val."""
         if (weights := self.weights) is None:
             raise InputError("Set load_from to the checkpoint to test.")
-        self.scored_model = self.bare_model
-        load_whole(self.scored_model, weights, self.dataset.classes)
+        load_whole(self.bare_model, weights, self.dataset.classes)
+        # Frozen, as training's is: PyTorch's matrix products round differently for weights that train.
+        self.scored_model = copy.deepcopy(self.bare_model).requires_grad_(False)
         if not weights.meta:
             say(f"Loaded {weights.source}{with_settings(self.settings_for_weights)}.")
         split = split or self.dataset.test_split_name

@@ -16,6 +16,7 @@ from pedestrian_ext.engine import PedestrianRunner, commands
 from pedestrian_ext.engine.configs import load_config
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.evaluation import read_results, score
+from pedestrian_ext.models.layers.assa import ASSA
 
 # At 64 px no box of an untrained head fits a person well enough to be assigned.
 FOUR_EPOCHS = {
@@ -355,3 +356,19 @@ def test_the_documented_block_of_ones_own_trains_and_its_run_stands_alone(
     del sys.modules["my_blocks"]
     assert "coco/ap" in commands.test(run / "resolved_config.py", run / "best.pth")
     assert Path(sys.modules.pop("my_blocks").__file__).parent == run / "modules"
+
+
+def test_a_test_computes_what_training_scored_to_the_last_bit(scenes, tmp_path):
+    """FA-YOLO's linear layers take another route through PyTorch while their weights ask for gradients."""
+    trained = PedestrianRunner(load_config("fa-yolo.py", quick(scenes, tmp_path / "run"))).train()
+    settings = quick(scenes, tmp_path / "test", load_from=str(tmp_path / "run/best.pth"))
+    runner = PedestrianRunner(load_config("fa-yolo.py", settings))
+    runner.test()
+    torch.manual_seed(0)
+    blocks = ([x for x in model.modules() if isinstance(x, ASSA)] for model in (trained, runner.scored_model))
+    pairs = list(zip(*blocks, strict=True))
+    assert pairs
+    for first, second in pairs:
+        x = torch.randn(4, first.qkv.in_features, 4, 4)
+        with torch.no_grad():
+            assert torch.equal(first(x), second(x))
