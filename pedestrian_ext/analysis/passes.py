@@ -67,7 +67,7 @@ def removed_by_nms(run: Run, probe: Probe) -> Suppressed:
         on_people(annotations.take_images(np.array([image])), boxes)[1]
         for image, boxes in zip(images, results, strict=True)
     )
-    return suppressed(run.outcomes, _joined(images, best))
+    return suppressed(run.outcomes, _joined(images, best), probe.lowers_scores)
 
 
 def draw_sample(annotations: Annotations, count: int, seed: int) -> Indices:

@@ -30,7 +30,10 @@ class Probe:
         threshold, size = self.limits.get("score_thr", 0.001), settings.get("img_size")
         # Eager, as in scoring, since the results are set beside the saved detections.
         opened = partial(Detector, path, threshold, size, device, eager=True, imports=imports)
-        self.detector = opened(nms_iou=(self.limits.get("nms") or {}).get("iou_threshold"))
+        nms = self.limits.get("nms") or {}
+        self.detector = opened(nms_iou=nms.get("iou_threshold"))
+        head = getattr(self.detector.model, "bbox_head", None)
+        self.lowers_scores = hasattr(head, "crowding") or nms.get("type") == "soft_nms"
         self.has_nms = self.detector.card.nms_iou is not None
         self._loose = opened(nms_iou=1) if self.has_nms else self.detector
         self._sizes = fitted_sizes(self.annotations.sizes, self.detector.img_size)

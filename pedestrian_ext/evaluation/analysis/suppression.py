@@ -35,10 +35,11 @@ def on_people(annotations: Annotations, candidates: Detections) -> tuple[Indices
     return rows, candidates[pairs.found[first]]
 
 
-def suppressed(outcomes: Outcomes, candidates: Detections) -> Suppressed:
+def suppressed(outcomes: Outcomes, candidates: Detections, lowered: bool = False) -> Suppressed:
     """``candidates`` are the boxes that went into NMS, or what ``on_people`` keeps of them.
 
-    A good box that came out again would have been a hit, so a missed person's was removed.
+    A good box that came out again would have been a hit, so a missed person's was removed. Where scores are
+    ``lowered`` on the way, the box that removed it may have ended below it.
     """
     rows, best = on_people(outcomes.annotations, candidates)
     missed = outcomes.missed()[rows]
@@ -49,7 +50,7 @@ def suppressed(outcomes: Outcomes, candidates: Detections) -> Suppressed:
     for n, image in enumerate(best.images.tolist()):
         kept = by_image[starts[image] : starts[image + 1]]
         # The same model on another machine gives scores that differ in their last digits.
-        if len(kept := kept[found.scores[kept] >= best.scores[n] * (1 - 1e-4)]):
+        if len(kept := kept[lowered | (found.scores[kept] >= best.scores[n] * (1 - 1e-4))]):
             box, others = best.boxes[n : n + 1], found.boxes[kept]
             shared = intersection(box, others)
             iou = shared / (area(box) + area(others) - shared)

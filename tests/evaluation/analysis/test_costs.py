@@ -73,6 +73,13 @@ def test_a_person_removed_by_nms_gets_their_box_back_at_its_own_score():
     assert error_costs(outcomes, 0.5)["never_found"]["count"] == 2
 
 
+def test_a_box_that_was_lowered_itself_can_be_the_one_that_removed_another():
+    truth = annotate([[person(0), person(8), person(10)]])
+    outcomes = judge(truth, detect([[person(0, 0.9), person(8, 0.37)]]))
+    before = detect([[person(0, 0.9), person(8, 0.8), person(10, 0.5)]])
+    assert [suppressed(outcomes, before, lowered).rivals.tolist() for lowered in (False, True)] == [[0], [1]]
+
+
 @pytest.mark.parametrize(
     "removed",
     [person(1, 0.8), person(30, 0.8), person(6, 0.8, 1)],
