@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from mmengine.config import Config
+from mmengine.optim import build_optim_wrapper
 from mmengine.registry import init_default_scope
 from mmyolo.registry import MODELS, OPTIMIZERS, PARAM_SCHEDULERS
 from torch import nn
@@ -25,6 +26,7 @@ from pedestrian_ext.engine.configs import load_config
 from pedestrian_ext.engine.ema import WeightAverage
 from pedestrian_ext.engine.faults import blamed_on
 from pedestrian_ext.engine.keys import REGISTRIES
+from pedestrian_ext.engine.optimiser import EveryParameterConstructor
 from pedestrian_ext.engine.record import merit_of
 from pedestrian_ext.engine.runner import dataset_of
 from pedestrian_ext.engine.schedule import WarmupLinearSchedule
@@ -99,7 +101,10 @@ def _check_recipe(cfg: Config) -> None:
     WarmupLinearSchedule(**cfg.schedule or {})
     stand_in = nn.Linear(1, 1, bias=False)
     WeightAverage(stand_in, **cfg.ema or {})
-    if optimiser := cfg.optim_wrapper.get("optimizer"):
+    if cfg.optim_wrapper.get("constructor") == EveryParameterConstructor.__name__:
+        init_default_scope(cfg.default_scope)
+        build_optim_wrapper(stand_in, cfg.optim_wrapper)
+    elif optimiser := cfg.optim_wrapper.get("optimizer"):  # Another constructor may need the real model.
         OPTIMIZERS.build({**optimiser, "params": list(stand_in.parameters())})
     for path, part in nested_dicts(cfg.get("param_scheduler"), "param_scheduler"):
         if isinstance(kind := part.get("type"), str) and PARAM_SCHEDULERS.get(kind) is None:

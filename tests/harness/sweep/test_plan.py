@@ -99,6 +99,8 @@ def test_two_spellings_of_one_experiment_are_refused(resolve, config, variant):
         ({"augment": 5}, "cannot be used"),
         ({"optim_wrapper.optimizer.lr": -1}, "Invalid learning rate"),
         ({"config": "crowd-yolo.py", "optim_wrapper.optimizer.lr": -1}, "must be 0 or more"),
+        ({"optim_wrapper.nominal_batch_size": 0}, "must be at least 1"),
+        ({"config": "detr.py", "optim_wrapper.optimizer.lr": -1}, "Invalid learning rate"),
         ({"schedule.warmup_epochs": -1}, "schedule.warmup_epochs must be"),
         ({"ema.decay": 2}, "ema.decay"),
         ({"schedule": None, "param_scheduler": [{"type": "LinearLRR"}]}, "Did you mean 'LinearLR'"),
