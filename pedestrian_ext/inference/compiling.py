@@ -75,8 +75,8 @@ def _cache_name(checkpoint: Path) -> str:
     """It changes with the checkpoint's content, and with the code that turns it into a graph."""
     digest = hashlib.sha256(checkpoint.read_bytes())
     digest.update(__version__.encode())
-    for part in "compat", "inference", "models":
-        for file in sorted((Path(__file__).parents[1] / part).rglob("*.py")):
+    for pattern in "*.py", "compat/**/*.py", "inference/**/*.py", "models/**/*.py":
+        for file in sorted(Path(__file__).parents[1].glob(pattern)):
             digest.update(file.read_bytes())
     return f"{digest.hexdigest()[:NAME_LENGTH]}.onnx"
 
