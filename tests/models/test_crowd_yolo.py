@@ -10,7 +10,7 @@ from pedestrian_ext.data.loading.augment import NO_AUGMENTATION, Augmentation, T
 from pedestrian_ext.engine.configs import load_config
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.harness.sweep.rows import read_sweep
-from pedestrian_ext.models import CrowdHead
+from pedestrian_ext.models import CrowdHead, TaperedFPN
 from pedestrian_ext.models.complexity import count_gflops
 from pedestrian_ext.models.heads import assigner
 from pedestrian_ext.models.heads.crowd import crowding_of
@@ -41,6 +41,12 @@ def test_the_head_refuses_a_suppression_that_it_would_not_run():
     module = {"type": "V8HeadModule", "num_classes": 1, "in_channels": [16, 16, 16]}
     with pytest.raises(InputError, match="its own suppression"):
         CrowdHead(module, test_cfg={"nms": {"type": "nms", "iou_threshold": 0.5, "offset": 1}})
+
+
+def test_the_neck_is_widened_as_mmyolos_are():
+    neck = TaperedFPN([256, 512, 1024], [128, 256, 384], widen_factor=0.25)
+    levels = neck([torch.rand(2, width, side, side) for width, side in ((64, 8), (128, 4), (256, 2))])
+    assert [x.shape[1:] for x in levels] == [(32, 8, 8), (64, 4, 4), (96, 2, 2)]
 
 
 def test_even_fog_drops_out_of_the_normalised_image():

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from mmengine.model import BaseModule
+from mmyolo.models.utils import make_divisible
 from mmyolo.registry import MODELS
 from torch import Tensor, nn
 
@@ -22,6 +23,7 @@ class TaperedFPN(BaseModule):
         self,
         in_channels: Sequence[int],
         out_channels: Sequence[int] = (32, 64, 96, 96),
+        widen_factor: float = 1.0,
         norm_cfg: dict | None = None,
         act_cfg: dict | None = None,
         init_cfg: dict | None = None,
@@ -29,7 +31,8 @@ class TaperedFPN(BaseModule):
         super().__init__(init_cfg)
         if len(out_channels) < len(in_channels):
             raise InputError(f"TaperedFPN has {len(in_channels)} levels, so it needs as many out_channels.")
-        widths = list(out_channels)[-len(in_channels) :]
+        in_channels = [make_divisible(width, widen_factor) for width in in_channels]
+        widths = [make_divisible(width, widen_factor) for width in out_channels[-len(in_channels) :]]
         self.lateral = nn.ModuleList(Conv(*pair, 1) for pair in zip(in_channels, widths, strict=True))
         self.narrow = nn.ModuleList(Conv(*pair, 1) for pair in zip(widths[1:], widths, strict=False))
         self.mix = nn.ModuleList(Conv(width, width) for width in widths[:-1])
