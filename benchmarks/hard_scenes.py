@@ -13,7 +13,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from peer_accuracy import BEST, PEER, detect, ultralytics
+from peer_accuracy import BEST, detect, trained
 
 from pedestrian_ext import Detector
 from pedestrian_ext.data import Annotations, open_dataset
@@ -36,7 +36,7 @@ def misses(val: Annotations, runs: list[Path]) -> None:
 def finder(run: Path) -> Callable[[np.ndarray], tuple]:
     """An image's boxes, scores and labels, as many as are scored."""
     if (run / BEST).exists():
-        model = ultralytics(PEER).YOLO(run / BEST)
+        model = trained(run)
         return lambda image: detect(model, image, SIDE)
     detector = Detector(run, 0.001, SIDE)
     return lambda image: detector(image).take(slice(1000))

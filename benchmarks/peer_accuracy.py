@@ -49,6 +49,13 @@ def train(model, yaml: str, args: argparse.Namespace) -> None:
     print(f"Trained for {sum(marks[1::2]) - sum(marks[::2]):.0f} s, without validation.")
 
 
+def trained(folder: Path, peer: Path = PEER):
+    model = ultralytics(peer).YOLO(folder / BEST)
+    if model.ckpt["epoch"] != -1:  # Its mark of a finished training.
+        sys.exit(f"The training in {folder} was cut short. Train in a new folder.")
+    return model
+
+
 def detect(model, image: Path | np.ndarray, size: int, nms_free: bool = False) -> tuple[np.ndarray, ...]:
     """Boxes, scores and labels, with the threshold and the limit of our own scoring."""
     head = {"nms": False} if nms_free else {}
@@ -69,19 +76,22 @@ def main() -> None:
     parser.add_argument("--peer", default=PEER)
     args = parser.parse_args()
 
-    val, results, yolo = open_dataset(args.data).split("val"), [], ultralytics(args.peer).YOLO
+    folder, head = ("scored-nms-free", ", NMS-free") if args.nms_free else ("scored", "")
+    if (args.out / folder).exists():
+        sys.exit(f"It is already scored, in {args.out / folder}.")
+    val, results = open_dataset(args.data).split("val"), []
+    model = ultralytics(args.peer).YOLO(f"{args.model}.yaml")
+    if args.nms_free and not model.model.yaml.get("end2end"):
+        sys.exit(f"{args.model} has no NMS-free head.")
     if not (args.out / BEST).exists():
-        train(yolo(f"{args.model}.yaml"), write_copies(args.data, Path(scratch().name))["yaml"], args)
-    model = yolo(args.out / BEST)
-    if model.ckpt["epoch"] != -1:  # Its mark of a finished training.
-        sys.exit(f"The training in {args.out} was cut short. Give --out a new folder.")
+        train(model, write_copies(args.data, Path(scratch().name))["yaml"], args)
+    model = trained(args.out, args.peer)
     for image, image_id in enumerate(val.image_ids.tolist()):
         found = (column.tolist() for column in detect(model, val.path(image), args.size, args.nms_free))
         for (x1, y1, x2, y2), score, label in zip(*found, strict=True):
             result = {"bbox": [x1, y1, x2 - x1, y2 - y1], "score": score}
             results.append({"image_id": image_id, "category_id": val.category_ids[label], **result})
     (file := args.out / "results.json").write_text(json.dumps(results))
-    folder, head = ("scored-nms-free", ", NMS-free") if args.nms_free else ("scored", "")
     name = f"Ultralytics {args.model.replace('yolo', 'YOLO')}{head}"
     options = ["--split", "val", "--protocol", "coco,crowdhuman", "--save", str(args.out / folder)]
     sys.exit(pedext(["score", args.data, str(file), *options, "--name", name]))
