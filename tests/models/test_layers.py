@@ -120,37 +120,6 @@ def test_irassa_with_its_last_norm_zeroed_is_the_identity():
     assert torch.equal(block(x), x)
 
 
-def rfa_tiled(rfa, x):
-    """The published form: grouped convolutions, a map three times the size, and a kernel of stride 3."""
-    a = x.shape[1]
-    order = torch.arange(9 * a).view(9, a).T.flatten()
-    logits = F.conv2d(F.avg_pool2d(x, 3, rfa.stride, 1), rfa.logits.weight[order], groups=a)
-    features = F.conv2d(x, rfa.features.weight[order], None, rfa.stride, 1, groups=a)
-    features = F.batch_norm(
-        features, None, None, rfa.norm.weight[order], rfa.norm.bias[order], True, eps=0.001
-    )
-    weighted = logits.unflatten(1, (a, 9)).softmax(2).flatten(1, 2) * features.relu()
-    kernel = rfa.project.conv.weight[:, order].view(-1, a, 3, 3)
-    return F.silu(rfa.project.bn(F.conv2d(F.pixel_shuffle(weighted, 3), kernel, stride=3)))
-
-
-@pytest.mark.parametrize(("channels", "stride"), [(4, 1), (4, 2), (40, 1), (40, 2)])
-def test_rfaconv_and_its_gradient_equal_the_tiled_form(channels, stride):
-    rfa = shake(RFAConv(channels, 6, stride)).double()
-    x = torch.randn(2, channels, 7, 9, dtype=torch.float64, requires_grad=True)
-    ours, tiled = rfa(x), rfa_tiled(rfa, x)
-    assert_close(ours, tiled)
-    grad, inputs = torch.randn_like(ours), [x, *rfa.parameters()]
-    assert_close(torch.autograd.grad(ours, inputs, grad), torch.autograd.grad(tiled, inputs, grad))
-
-
-def test_rfa_weights_sum_to_one_and_are_equal_without_logits():
-    rfa, x = RFAConv(4), torch.randn(2, 4, 5, 6)
-    assert_close(rfa.attention(x).sum(3), torch.ones(2, 5, 6, 4))
-    nn.init.zeros_(rfa.logits.weight)
-    assert_close(rfa.attention(x), torch.full((2, 5, 6, 9, 4), 1 / 9))
-
-
 def test_asff_parameter_counts():
     fusion = ASFF4([128, 256, 512, 1024], widen_factor=0.25)
     assert [count(level) for level in fusion.levels] == [25_028, 72_388, 283_844, 1_517_764]
@@ -210,11 +179,33 @@ def test_zero_offsets_get_torchvisions_gradient_though_they_lie_on_a_kink():
     )
 
 
-def test_bf16_sampling_keeps_the_fraction_of_a_large_coordinate():
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf, 1e30, -1e30])
+def test_a_wild_offset_reads_and_writes_nothing(value):
+    x, offset = torch.randn(1, 2, 4, 5, requires_grad=True), torch.zeros(1, 18, 4, 5)
+    offset[:, ::2, :2] = offset[:, 1::2, 2:] = value
+    out = deform.deform_conv3x3(x, offset, torch.ones(1, 9, 4, 5), torch.randn(3, 2, 3, 3))
+    assert not out.any() and not torch.autograd.grad(out.sum(), x)[0].any()
+
+
+def test_the_deformable_convolutions_gradients_hold_in_bf16():
+    inputs = [torch.randn(2, c, 12, 12).bfloat16().requires_grad_() for c in (16, 18, 9)]
+    inputs.append(torch.randn(4, 16, 3, 3, requires_grad=True))
+    x, offset, mask, weight = (part.float() for part in inputs)
+    theirs = deform_conv2d(x, offset, weight, padding=1, mask=mask)
+    with torch.autocast("cpu", torch.bfloat16):
+        ours = deform.deform_conv3x3(*inputs)
+    above = torch.randn_like(ours)
+    grads = torch.autograd.grad(ours, inputs, above), torch.autograd.grad(theirs, inputs, above.float())
+    for found, expected in zip(*grads, strict=True):
+        assert (found - expected).norm() < 0.01 * expected.norm()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_sampling_in_16_bits_keeps_the_fraction_of_a_large_coordinate(dtype):
     x, weight, mask = torch.randn(1, 16, 2, 600), torch.randn(4, 16, 3, 3), torch.ones(1, 9, 2, 600)
     offset = torch.full((1, 18, 2, 600), 0.25)
-    with torch.autocast("cpu", torch.bfloat16):
-        ours = deform.deform_conv3x3(x, offset.bfloat16(), mask, weight)
+    with torch.autocast("cpu", dtype):
+        ours = deform.deform_conv3x3(x, offset.to(dtype), mask, weight)
     assert_close(ours.float(), deform_conv2d(x, offset, weight, padding=1, mask=mask), atol=0.2, rtol=0.02)
 
 

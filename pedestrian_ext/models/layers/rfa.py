@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from pedestrian_ext.models.layers.blocks import Bottleneck, Split
 from pedestrian_ext.models.layers.conv import Conv, batch_norm
 from pedestrian_ext.models.layers.norm import normalised
-from pedestrian_ext.precision import widened
+from pedestrian_ext.models.layers.rfa_fused import applies, fused
 
 
 @MODELS.register_module()
@@ -39,9 +39,7 @@ class RFAConv(nn.Module):
         """The weights of the nine features, as (batch, h, w, 9, channels)."""
         # On CUDA, the pool's own padding shifts its gradient by a pixel in our layout (pytorch#188344).
         pooled = F.avg_pool2d(F.pad(x, (1, 1, 1, 1)), 3, self.stride).permute(0, 2, 3, 1).unsqueeze(3)
-        logits = pooled * self.logits.weight.view(9, -1).to(pooled.dtype)
-        # A CPU's softmax is vectorised only over 32 channels of 16 bits, or 16 of 32.
-        return (widened(logits) if self.in_channels < 32 else logits).softmax(3).to(logits.dtype)
+        return (pooled * self.logits.weight.view(9, -1).to(pooled.dtype)).softmax(3).to(pooled.dtype)
 
     def _features(self, x: Tensor) -> Tensor:
         if not self.dense:
@@ -55,6 +53,8 @@ class RFAConv(nn.Module):
         return 2 * out[0, 0].numel() * 9 * self.in_channels * (1 - zeros)
 
     def forward(self, x: Tensor) -> Tensor:
+        if applies(self, x):
+            return fused(self, x)
         attention = self.attention(x).flatten(3).permute(0, 3, 1, 2)
         return self.project(normalised(self._features(x), self.norm, self.act) * attention)
 

@@ -1,4 +1,4 @@
-"""CPU loops for BatchNorm with an activation, which Numba compiles once and keeps on disk.
+"""BatchNorm with an activation.
 
 A map is a flat array with the channels innermost, of float32 or of bfloat16 bits as uint16. It is cut into
 chunks, and those into lines that hold a whole number of pixels. Each per-channel value is repeated to the
@@ -6,69 +6,30 @@ length of a line, so that the innermost loops are long and plain even for 8 chan
 sums, so the result does not depend on the number of threads.
 """
 
-from typing import Any
-
 import numpy as np
-from numba import njit, prange, types
-from numba.extending import overload
+from numba import prange
 from numpy import float32 as f32
 from numpy.typing import NDArray
+
+from pedestrian_ext.models.layers.kernels.common import compiled, exp, inlined, load, parallel, store
 
 SILU = -1.0  # as a slope. Any other is that of a leaky ReLU: 0 for ReLU, and 1 for no activation.
 LINE, LINES = 256, 64  # the least values in a line, and the lines in a chunk
 
-_OPTIONS: dict[str, Any] = {"fastmath": {"contract", "arcp", "nsz"}, "error_model": "numpy", "cache": True}
-_inlined = njit(**_OPTIONS, forceinline=True)
-_parallel = njit(**_OPTIONS, parallel=True, nogil=True)
 
-
-def _load(line: NDArray, at: int) -> Any:
-    """One value as float32. The two overloads below choose the code by the array's type."""
-
-
-def _store(line: NDArray, at: int, value: Any) -> None:
-    """Rounds a float32 to the nearest value of the array's type."""
-
-
-@overload(_load, jit_options={"forceinline": True})
-def _load_for(line, at):  # type: ignore[no-untyped-def]
-    if line.dtype == types.float32:
-        return lambda line, at: line[at]
-    return lambda line, at: np.uint32(line[at] << 16).view(f32)
-
-
-@overload(_store, jit_options={"forceinline": True})
-def _store_for(line, at, value):  # type: ignore[no-untyped-def]
-    def whole(line, at, value):  # type: ignore[no-untyped-def]
-        line[at] = value
-
-    def halved(line, at, value):  # type: ignore[no-untyped-def]
-        bits = f32(value).view(np.uint32)
-        line[at] = np.uint32(bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-
-    return whole if line.dtype == types.float32 else halved
-
-
-@_inlined
+@inlined
 def _sigmoid(z: f32) -> f32:
-    """Right to 3e-7. A call of exp would keep the loop from being vectorised."""
-    power = min(max(z * f32(-1.442695041), f32(-100)), f32(100))  # exp(-z) as a power of 2
-    whole = np.rint(power)
-    t = power - whole
-    series = f32(0.009676032) + t * f32(0.001339086)
-    series = f32(0.240221074) + t * (f32(0.055503571) + t * series)
-    series = f32(1.000000075) + t * (f32(0.693147188) + t * series)
-    return f32(1) / (f32(1) + series * np.int32((np.int32(whole) + 127) << 23).view(f32))
+    return f32(1) / (f32(1) + exp(-z))
 
 
-@_inlined
+@inlined
 def _activated(z: f32, slope: f32) -> f32:
     if slope == SILU:
         return z * _sigmoid(z)
     return z if z > 0 else z * slope
 
 
-@_inlined
+@inlined
 def _steepness(z: f32, slope: f32) -> f32:
     if slope == SILU:
         s = _sigmoid(z)
@@ -76,7 +37,7 @@ def _steepness(z: f32, slope: f32) -> f32:
     return f32(1) if z > 0 else slope
 
 
-@njit(**_OPTIONS)
+@compiled
 def _repeated(values: NDArray) -> NDArray:
     line = np.empty(-(-LINE // len(values)) * len(values), f32)
     for at in range(len(line)):
@@ -84,7 +45,7 @@ def _repeated(values: NDArray) -> NDArray:
     return line
 
 
-@njit(**_OPTIONS)
+@compiled
 def _by_channel(sums: NDArray, channels: int) -> NDArray:
     """(chunks, 2, line) -> (2, channels), added up in float64."""
     lines, totals = np.zeros(sums.shape[1:]), np.zeros((2, channels))
@@ -98,38 +59,38 @@ def _by_channel(sums: NDArray, channels: int) -> NDArray:
     return totals
 
 
-@_inlined
+@inlined
 def _chunks(x: NDArray, width: int) -> int:
     return -(-len(x) // (LINES * width))
 
 
-@_inlined
+@inlined
 def _lines(x: NDArray, width: int, chunk: int) -> range:
     return range(chunk * LINES * width, min((chunk + 1) * LINES * width, len(x)), width)
 
 
-@_parallel
+@parallel
 def _moments(x: NDArray, centre: NDArray, sums: NDArray) -> None:
     for chunk in prange(len(sums)):
         first, second = sums[chunk, 0], sums[chunk, 1]
         for start in _lines(x, len(centre), np.int64(chunk)):
             line = x[start : start + len(centre)]
             for at in range(len(line)):
-                offset = _load(line, at) - centre[at]
+                offset = load(line, at) - centre[at]
                 first[at] += offset
                 second[at] += offset * offset
 
 
-@_parallel
+@parallel
 def _apply(x: NDArray, scale: NDArray, shift: NDArray, slope: f32, y: NDArray) -> None:
     for chunk in prange(_chunks(x, len(scale))):
         for start in _lines(x, len(scale), np.int64(chunk)):
             line, out = x[start : start + len(scale)], y[start : start + len(scale)]
             for at in range(len(line)):
-                _store(out, at, _activated(_load(line, at) * scale[at] + shift[at], slope))
+                store(out, at, _activated(load(line, at) * scale[at] + shift[at], slope))
 
 
-@_parallel
+@parallel
 def _gradient_sums(
     x: NDArray, dy: NDArray, mean: NDArray, scale: NDArray, shift: NDArray, slope: f32, sums: NDArray
 ) -> None:
@@ -138,13 +99,13 @@ def _gradient_sums(
         for start in _lines(x, len(scale), np.int64(chunk)):
             line, above = x[start : start + len(scale)], dy[start : start + len(scale)]
             for at in range(len(line)):
-                value = _load(line, at)
-                dz = _load(above, at) * _steepness(value * scale[at] + shift[at], slope)
+                value = load(line, at)
+                dz = load(above, at) * _steepness(value * scale[at] + shift[at], slope)
                 first[at] += dz
                 second[at] += dz * (value - mean[at])
 
 
-@_parallel
+@parallel
 def _input_gradient(
     x: NDArray,
     dy: NDArray,
@@ -160,12 +121,12 @@ def _input_gradient(
             end = start + len(scale)
             line, above, out = x[start:end], dy[start:end], dx[start:end]
             for at in range(len(line)):
-                value = _load(line, at)
-                dz = _load(above, at) * _steepness(value * scale[at] + shift[at], slope)
-                _store(out, at, dz * scale[at] + (value * pull[at] + lift[at]))
+                value = load(line, at)
+                dz = load(above, at) * _steepness(value * scale[at] + shift[at], slope)
+                store(out, at, dz * scale[at] + (value * pull[at] + lift[at]))
 
 
-@njit(**_OPTIONS)
+@compiled
 def forward(
     x: NDArray, weight: NDArray, bias: NDArray, eps: float, slope: float, y: NDArray
 ) -> tuple[NDArray, NDArray]:
@@ -174,7 +135,7 @@ def forward(
     pixels, centre = len(x) // channels, np.empty(channels, f32)
     # Sums of squares around zero would lose the variance of a channel whose mean is large.
     for channel in range(channels):
-        centre[channel] = _load(x, pixels // 2 * channels + channel)
+        centre[channel] = load(x, pixels // 2 * channels + channel)
     centres = _repeated(centre)
     sums = np.zeros((_chunks(x, len(centres)), 2, len(centres)), f32)
     _moments(x, centres, sums)
@@ -189,7 +150,7 @@ def forward(
     return mean, variance
 
 
-@njit(**_OPTIONS)
+@compiled
 def backward(
     x: NDArray,
     dy: NDArray,
