@@ -6,7 +6,6 @@ from typing import Any
 
 from mmyolo.models.layers import RepVGGBlock
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from pedestrian_ext.models.layers.blocks import C2PSA, Split
 from pedestrian_ext.models.layers.conv import Conv
@@ -16,16 +15,17 @@ from pedestrian_ext.models.layers.rep import RepConv
 def folded(model: nn.Module) -> nn.Module:
     """A copy, for tracing. The exporter itself folds a BatchNorm that simply follows a convolution."""
     model = copy.deepcopy(model).eval().requires_grad_(False)
-    module: Any
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            if type(child) is RepConv:
+                _take(child.wide, *child.folded())
+                child.wide.act = nn.SiLU()
+                setattr(parent, name, child.wide)
     for module in list(model.modules()):
         if isinstance(module, RepVGGBlock):
             module.switch_to_deploy()
         elif type(module) is Conv and isinstance(module.bn, nn.BatchNorm2d):
-            module.conv, module.bn = fuse_conv_bn_eval(module.conv, module.bn), nn.Identity()
-    for parent in list(model.modules()):
-        for name, child in parent.named_children():
-            if type(child) is RepConv:
-                setattr(parent, name, _one_branch(child))
+            _take(module, *module.folded())
     return model
 
 
@@ -52,10 +52,6 @@ class _Halves(nn.Module):
         return SimpleNamespace(chunk=lambda *_: [half(x) for half in self.halves])
 
 
-def _one_branch(block: RepConv) -> Conv:
-    unit, point = block.wide, block.point.conv
-    assert unit.conv.bias is not None and point.bias is not None
-    unit.conv.weight.data[:, :, 1:2, 1:2] += point.weight
-    unit.conv.bias.data += point.bias
-    unit.act = nn.SiLU()
-    return unit
+def _take(unit: Conv, kernel: Tensor, bias: Tensor) -> None:
+    unit.conv.weight, unit.conv.bias = (nn.Parameter(part, requires_grad=False) for part in (kernel, bias))
+    unit.bn = nn.Identity()

@@ -18,9 +18,13 @@ class RepConv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.wide.bn.training or torch.is_grad_enabled():
             return F.silu(self.wide(x) + self.point(x))
+        return F.silu(F.conv2d(x, *self.folded(), padding=1))
+
+    def folded(self) -> tuple[Tensor, Tensor]:
+        """The kernel and bias of one convolution that includes both branches."""
         (kernel, bias), (centre, centre_bias) = self.wide.folded(), self.point.folded()
         kernel[:, :, 1:2, 1:2] += centre
-        return F.silu(F.conv2d(x, kernel, bias + centre_bias, padding=1))
+        return kernel, bias + centre_bias
 
     def flops_correction(self, out: Tensor) -> int:
         """The 1x1 branch, which is folded away when a model is counted."""
