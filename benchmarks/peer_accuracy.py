@@ -7,7 +7,6 @@ A training that is already in the folder is only scored.
 
 import argparse
 import json
-import os
 import sys
 import tempfile
 import time
@@ -18,11 +17,12 @@ from types import ModuleType
 import numpy as np
 import torch
 from copies import write_copies
+from peer import PEER, admit
 
 from pedestrian_ext.cli import main as pedext
 from pedestrian_ext.data import open_dataset
 
-PEER, BEST = Path(__file__).parents[1] / ".venv/peer", "weights/best.pt"
+BEST = "weights/best.pt"
 
 
 @cache
@@ -32,8 +32,7 @@ def scratch() -> tempfile.TemporaryDirectory:
 
 
 def ultralytics(peer: Path) -> ModuleType:
-    os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=scratch().name)
-    sys.path.append(str(peer))
+    admit(peer, scratch().name, verbose=True)
     import ultralytics
 
     return ultralytics

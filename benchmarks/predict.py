@@ -23,7 +23,8 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from training import write_copies
+from copies import write_copies
+from peer import admit
 
 from pedestrian_ext import Detector
 from pedestrian_ext.data import open_dataset
@@ -182,12 +183,11 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--work-dir", type=Path)
     args = parser.parse_args()
-    sys.path.append(args.peer)
     with tempfile.TemporaryDirectory() as scratch:
         work = (args.work_dir or Path(scratch)).absolute()
         work.mkdir(parents=True, exist_ok=True)
-        quiet = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
-        os.environ.update(quiet, YOLO_CONFIG_DIR=scratch, PEDEXT_CACHE=str(Path(scratch, "cache")))
+        admit(args.peer, scratch)
+        os.environ["PEDEXT_CACHE"] = str(Path(scratch, "cache"))
         os.environ["OMP_NUM_THREADS"] = str(core_count())  # Importing the peer would set it to 1.
         library("onnxruntime")  # so that the peer's imports send no telemetry either
         for size in args.sizes:

@@ -22,6 +22,7 @@ from pathlib import Path
 
 import torch
 from copies import write_copies
+from peer import PEER
 
 from pedestrian_ext.data.generated import write_dataset
 from pedestrian_ext.files import cache_dir
@@ -62,8 +63,9 @@ class Trainer:
             "module": side.partition("-")[0],
             "out": str(folder / "run"),
             "pipe": theirs,
+            "scratch": str(scratch),
         }
-        env = {"PEDEXT_CACHE": str(folder), "YOLO_CONFIG_DIR": str(scratch), "YOLO_OFFLINE": "true"}
+        env = {"PEDEXT_CACHE": str(folder)}
         env["NUMBA_CACHE_DIR"] = str(cache_dir("kernels"))  # These are compiled once on a machine.
         self.log, self.reports, self.epochs = folder / "log", os.fdopen(ours), []
         with self.log.open("w") as log:
@@ -146,9 +148,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("data", nargs="?", metavar="DATA")
-    parser.add_argument(
-        "--peer", default=".venv/peer", metavar="FOLDER", help="where Ultralytics is installed"
-    )
+    parser.add_argument("--peer", default=PEER, metavar="FOLDER", help="where Ultralytics is installed")
     parser.add_argument("--models", nargs="+", default=["yolo11n", "yolov8n"], help="configs, or 'baselines'")
     parser.add_argument(
         "--against", nargs="*", choices=PEERS, default=["ultralytics"], help="where it has the model"

@@ -10,13 +10,13 @@ import contextlib
 import io
 import os
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import torch
 from copies import write_copies
+from peer import PEER, admit
 
 from pedestrian_ext.engine import PedestrianRunner
 from pedestrian_ext.engine.configs import load_config
@@ -33,7 +33,7 @@ def ours(args, job, size, scratch):
     return lambda: runner.val_loop.run()["paper/ap50"]
 
 
-def peer(args, job, size, scratch):
+def theirs(args, job, size, scratch):
     from ultralytics import YOLO
     from ultralytics.models.yolo.detect import DetectionValidator
 
@@ -51,21 +51,21 @@ def main():
     parser.add_argument("weights", metavar="WEIGHTS.pt", help="trained by Ultralytics")
     parser.add_argument("data", metavar="DATA")
     parser.add_argument("--config", default="yolo11n.py")
-    parser.add_argument("--peer", default=".venv/peer", metavar="FOLDER")
+    parser.add_argument("--peer", default=PEER, metavar="FOLDER")
     parser.add_argument("--sizes", nargs="+", type=int, default=[320, 640])
     parser.add_argument("--turns", type=int, default=3)
     args, threads = parser.parse_args(), torch.get_num_threads()
-    sys.path.append(args.peer)
     keep_freed_memory()  # as in our training. The peer gains from it too.
     with tempfile.TemporaryDirectory() as name:
-        os.environ.update(YOLO_CONFIG_DIR=name, YOLO_OFFLINE="true", YOLO_VERBOSE="false", PEDEXT_CACHE=name)
+        admit(args.peer, name)
+        os.environ["PEDEXT_CACHE"] = name
         job = write_copies(args.data, Path(name), train=BATCH)
         print(
             "| Size | Seconds: ours / Ultralytics | Ratio | AP50, each by its own rule |\n|---|---|---|---|"
         )
         for size in args.sizes:
             with contextlib.redirect_stdout(io.StringIO()):
-                sides = [side(args, job, size, Path(name)) for side in (ours, peer)]
+                sides = [side(args, job, size, Path(name)) for side in (ours, theirs)]
             seconds, scores = [[], []], [side() for side in sides]
             for side, times in [*zip(sides, seconds, strict=True)] * args.turns:
                 torch.set_num_threads(threads)  # Ultralytics leaves a core unused.

@@ -1,9 +1,9 @@
 """Ultralytics at its defaults, but with our optimiser and as many threads as we have."""
 
 import os
-import sys
 
 import torch
+from peer import admit
 
 MODELS = {
     "yolo11n": "yolo11n",
@@ -16,7 +16,7 @@ MODELS = {
 
 def train(job, watch):
     threads = torch.get_num_threads()
-    sys.path.append(job["peer"])
+    admit(job["peer"], job["scratch"], verbose=True)
     from ultralytics import RTDETR, YOLO
 
     transformer = job["model"] == "rt-detr-l"
