@@ -2,7 +2,7 @@
 
     python benchmarks/loading.py DATA [--sizes 320 640 1024] [--images 320]
 
-Times the number of workers, this is the most that a GPU can be fed. The sides take turns after a first pass.
+Multiply by the number of workers for the most that a GPU can be fed. The sides take turns after a first pass.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Times JPEG file to boxes beside Ultralytics, on the same weights and threads, and scores both sides.
 
-    python benchmarks/predict.py WEIGHTS DATA PICTURE --peer FOLDER [--sizes 320 640] [--work-dir D]
+    python benchmarks/predict.py WEIGHTS DATA PICTURE [--peer FOLDER] [--sizes 320 640] [--work-dir D]
 
 WEIGHTS is a .pt file that Ultralytics trained on the dataset DATA, and FOLDER holds Ultralytics, installed
 apart. PICTURE, an image or a video's first frame, is saved as the 720p and 4K JPEGs that are timed.
@@ -24,7 +24,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 from copies import write_copies
-from peer import admit
+from peer import PEER, admit
 
 from pedestrian_ext import Detector
 from pedestrian_ext.data import open_dataset
@@ -176,7 +176,7 @@ def main() -> None:
     )
     for name in "weights", "data", "picture":
         parser.add_argument(name)
-    parser.add_argument("--peer", required=True)
+    parser.add_argument("--peer", default=PEER)
     parser.add_argument("--config", default="yolo11n.py", help="our config of the same network")
     parser.add_argument("--sizes", type=int, nargs="+", default=[320, 640])
     parser.add_argument("--turns", type=int, default=5)

@@ -53,5 +53,6 @@ class _Halves(nn.Module):
 
 
 def _take(unit: Conv, kernel: Tensor, bias: Tensor) -> None:
+    unit.conv = copy.deepcopy(unit.conv)  # Another unit may share it, under its own BatchNorm.
     unit.conv.weight, unit.conv.bias = (nn.Parameter(part, requires_grad=False) for part in (kernel, bias))
     unit.bn = nn.Identity()

@@ -170,6 +170,17 @@ def test_deformable_convolution_and_its_gradients_equal_torchvisions(size, strid
         assert_close(torch.autograd.grad(ours, inputs, grad), torch.autograd.grad(theirs, inputs, grad))
 
 
+@pytest.mark.parametrize(
+    ("offset", "mask"),
+    [((1, 18, 4, 4), (1, 9, 4, 4)), ((2, 18, 2, 2), (2, 9, 4, 4)), ((2, 18, 4, 4), (2, 3, 4, 4))],
+)
+def test_offsets_or_masks_of_the_wrong_shape_are_refused(offset, mask):
+    with pytest.raises(RuntimeError, match=r"offset|mask"):
+        deform.deform_conv3x3(
+            torch.ones(2, 3, 4, 4), torch.ones(offset), torch.ones(mask), torch.ones(5, 3, 3, 3)
+        )
+
+
 def test_zero_offsets_get_torchvisions_gradient_though_they_lie_on_a_kink():
     x, weight, mask = torch.randn(1, 2, 4, 5), torch.randn(3, 2, 3, 3), torch.rand(1, 9, 4, 5)
     offset = torch.zeros(1, 18, 4, 5, requires_grad=True)
@@ -180,7 +191,7 @@ def test_zero_offsets_get_torchvisions_gradient_though_they_lie_on_a_kink():
 
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf, 1e30, -1e30])
-def test_a_wild_offset_reads_and_writes_nothing(value):
+def test_a_wild_offset_samples_nothing(value):
     x, offset = torch.randn(1, 2, 4, 5, requires_grad=True), torch.zeros(1, 18, 4, 5)
     offset[:, ::2, :2] = offset[:, 1::2, 2:] = value
     out = deform.deform_conv3x3(x, offset, torch.ones(1, 9, 4, 5), torch.randn(3, 2, 3, 3))

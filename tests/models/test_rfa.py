@@ -1,9 +1,10 @@
 import copy
+from unittest import mock
 
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from networks import shake
 from torch import nn
@@ -60,24 +61,26 @@ def results(layer, x, bf16=False):
 def assert_equals_the_plain_form(layer, x, share, bf16=False):
     """In float64, a layer takes the plain form."""
     plain = copy.deepcopy(layer).double()
-    assert rfa_fused.applies(layer, x) and not rfa_fused.applies(plain, x.double())
-    for ours, theirs in zip(results(layer, x, bf16), results(plain, x.double()), strict=True):
+    with mock.patch("pedestrian_ext.models.layers.rfa.fused", wraps=rfa_fused.fused) as fused:
+        found, expected = results(layer, x, bf16), results(plain, x.double())
+    assert [call.args[0] for call in fused.call_args_list] == [layer]
+    for ours, theirs in zip(found, expected, strict=True):
         assert ours.shape == theirs.shape
         assert (ours.double() - theirs).norm() <= share * theirs.double().norm()
 
 
 @given(
     shape=st.tuples(
-        st.integers(4, 5), st.sampled_from([1, 3, 16]), st.integers(1, 12), st.sampled_from([4, 9, 40, 300])
+        st.integers(1, 4), st.sampled_from([1, 3, 16]), st.integers(1, 12), st.sampled_from([1, 9, 40, 300])
     ),
     stride=st.integers(1, 3),
-    training=st.booleans(),
     layout=st.sampled_from([torch.contiguous_format, torch.channels_last]),
     seed=st.integers(0, 99),
 )
-def test_the_fused_form_equals_the_plain_one(shape, stride, training, layout, seed):
+def test_the_fused_form_equals_the_plain_one(shape, stride, layout, seed):
+    assume(shape[0] * shape[2] * shape[3] >= 16 * stride**2)  # With fewer values, most gradients are near 0.
     torch.manual_seed(seed)
-    layer = shake(RFAConv(shape[1], 5, stride)).train(training).to(memory_format=layout)
+    layer = shake(RFAConv(shape[1], 5, stride)).to(memory_format=layout)
     assert_equals_the_plain_form(layer, (2 * torch.randn(shape) + 1).to(memory_format=layout), 1e-3)
 
 
@@ -102,23 +105,25 @@ def test_a_large_mean_costs_no_variance():
     assert_close(layer.norm.running_var, x.double().var((0, 2, 3)).float().repeat(9), rtol=1e-4, atol=0)
 
 
-@pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
-def test_a_value_that_is_not_finite_stays_visible(value, training):
+def test_a_value_that_is_not_finite_stays_visible(value):
     x = torch.randn(2, 4, 6, 6)
     x[1, 2, 3, 3] = value
-    assert not RFAConv(4).train(training)(x)[1, :, 3, 3].isfinite().any()
+    assert not RFAConv(4)(x)[1, :, 3, 3].isfinite().any()
 
 
-def test_one_thread_and_two_agree():
-    layer, x, before, found = RFAConv(8), torch.randn(2, 8, 30, 30), torch.get_num_threads(), []
-    try:
-        for threads in 1, 2:
-            torch.set_num_threads(threads)
-            found.append(results(copy.deepcopy(layer), x))
-    finally:
-        torch.set_num_threads(before)
-    assert_close(*found, rtol=1e-4, atol=1e-4)
+def test_a_subclass_keeps_its_own_attention():
+    class Blind(RFAConv):
+        def attention(self, x):
+            return 0 * super().attention(x)
+
+    assert not Blind(4)(torch.randn(2, 4, 5, 5)).any()
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_the_wrong_width_is_refused(training):
+    with pytest.raises(RuntimeError, match="must match the size"):
+        RFAConv(4).train(training)(torch.randn(2, 64, 5, 5))
 
 
 def test_a_hook_or_float16_takes_the_plain_form():

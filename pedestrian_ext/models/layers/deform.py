@@ -13,7 +13,7 @@ from pedestrian_ext.models.layers import kernels
 from pedestrian_ext.precision import full_precision, widened, working_dtype
 
 # Output pixels handled at a time. Their samples, nine times the size of the output, then stay in cache.
-CHUNK = 2048
+CHUNK = 4096
 
 
 def deform_conv3x3(x: Tensor, offset: Tensor, mask: Tensor, weight: Tensor, stride: int = 1) -> Tensor:
@@ -23,10 +23,12 @@ def deform_conv3x3(x: Tensor, offset: Tensor, mask: Tensor, weight: Tensor, stri
     """
     if torch.jit.is_tracing():
         return by_grid_sample(x, offset, mask, weight, stride)
-    dtype = working_dtype(x)
+    dtype, size = working_dtype(x), [(side - 1) // stride + 1 for side in x.shape[2:]]
+    fits = len(x) and [*offset.shape, *mask.shape] == [len(x), 18, *size, len(x), 9, *size]
     with full_precision(x):
         offset, mask = widened(offset), widened(mask)
-        if not x.is_cpu or dtype == torch.float16:  # Numba has no float16.
+        # Numba has no float16, and checks no shapes.
+        if not (x.is_cpu and fits) or dtype == torch.float16 or torch.compiler.is_compiling():
             out = torchvision.ops.deform_conv2d(widened(x), offset, weight, None, stride, 1, mask=mask)
             return out.to(dtype)
         maps = [part.permute(0, 2, 3, 1).contiguous() for part in (x.to(dtype), offset, mask)]
@@ -46,12 +48,28 @@ def by_grid_sample(x: Tensor, offset: Tensor, mask: Tensor, weight: Tensor, stri
     return F.conv2d(samples.reshape(batch, int(kernel.shape[1]), rows, columns), kernel)
 
 
-def _bands(x: Tensor, mask: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    """Output rows to take from all images at once, and room for their samples."""
+def _bands(mask: Tensor) -> Iterator[slice]:
+    """Output rows to take from all images at once."""
     batch, rows, columns, _ = mask.shape
     step = -(-CHUNK // (batch * columns))
-    for top in range(0, rows, step):
-        yield slice(top, top + step), x.new_empty(batch, min(step, rows - top), columns, 9 * x.shape[3])
+    return (slice(top, top + step) for top in range(0, rows, step))
+
+
+def _samples(padded: Tensor, offset: Tensor, mask: Tensor, top: int, stride: int) -> Tensor:
+    """The bilinear reads of the output rows from ``top`` on, each a weighted bag of four pixels."""
+    (batch, height, width, _), taps = padded.shape, torch.arange(9)
+    y = offset[..., 0::2] + (torch.arange(top, top + mask.shape[1]).view(-1, 1, 1) * stride + taps // 3)
+    x = offset[..., 1::2] + (torch.arange(mask.shape[2]).view(-1, 1) * stride + taps % 3)
+    # What lies outside moves onto the border of zeros. So does a NaN, which would index anywhere.
+    y, x = y.nan_to_num_(0).clamp_(0, height - 2), x.nan_to_num_(0).clamp_(0, width - 2)
+    origins = torch.arange(batch, dtype=torch.int32).view(-1, 1, 1, 1) * (height * width)
+    first = y.int() * width + x.int() + origins
+    pixels = torch.stack([first, first + 1, first + width, first + (width + 1)], -1).view(-1, 4)
+    lower, right = y.frac_() * mask, x.frac_()
+    upper = mask - lower
+    weights = torch.stack([upper - upper * right, upper * right, lower - lower * right, lower * right], -1)
+    weights = weights.view(-1, 4).to(padded.dtype)
+    return F.embedding_bag(pixels, padded.flatten(0, 2), mode="sum", per_sample_weights=weights)
 
 
 class _SampleAndMultiply(torch.autograd.Function):
@@ -62,10 +80,11 @@ class _SampleAndMultiply(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, offset: Tensor, mask: Tensor, kernel: Tensor, stride: int) -> Tensor:
         ctx.save_for_backward(x, offset, mask, kernel)
         ctx.stride = stride
-        out = x.new_empty(*mask.shape[:3], kernel.shape[1])
-        for rows, samples in _bands(x, mask):
-            kernels.load("deform").sample(*map(kernels.array, (x, offset, mask, samples)), stride, rows.start)
-            out[:, rows] = samples @ kernel
+        # A border of zeros, one pixel before and two after, holds all four corners of any sample.
+        padded, out = F.pad(x, (0, 0, 1, 2, 1, 2)), x.new_empty(*mask.shape[:3], kernel.shape[1])
+        for rows in _bands(mask):
+            samples = _samples(padded, offset[:, rows], mask[:, rows], rows.start, stride)
+            out[:, rows] = samples.view(*mask[:, rows].shape[:3], -1) @ kernel
         return out
 
     @staticmethod
@@ -74,11 +93,11 @@ class _SampleAndMultiply(torch.autograd.Function):
         x, offset, mask, kernel = ctx.saved_tensors
         grads = [torch.zeros_like(part, dtype=mask.dtype) for part in (x, offset, mask)]
         grad_kernel = torch.zeros_like(widened(kernel))
-        for rows, samples in _bands(x, mask):
-            above, flat = grad_out[:, rows].flatten(0, 2), samples.flatten(0, 2)
-            torch.mm(above, kernel.T, out=flat)
-            kernels.load("deform").spread(
+        for rows in _bands(mask):
+            above = grad_out[:, rows].contiguous()
+            samples = above @ kernel.T
+            kernels.loops("deform").spread(
                 *map(kernels.array, (x, offset, mask, samples, *grads)), ctx.stride, rows.start
             )
-            grad_kernel += flat.T @ above
+            grad_kernel += samples.flatten(0, 2).T @ above.flatten(0, 2)
         return *grads, grad_kernel, None

@@ -13,8 +13,7 @@ from pedestrian_ext.models.layers import kernels
 def normalised(x: Tensor, norm: nn.Module, activation: nn.Module) -> Tensor:
     """``activation(norm(x))``."""
     if (
-        norm.training
-        and can_fuse(x, norm)
+        can_fuse(x, norm)
         and x.numel() > x.shape[1]  # PyTorch refuses a single value, and says why.
         and x.is_contiguous(memory_format=torch.channels_last)
         and not has_hooks(activation)
@@ -28,6 +27,7 @@ def can_fuse(x: Tensor, norm: nn.Module) -> bool:
     """Whether the CPU's loops can stand in for this norm."""
     return (
         type(norm) is nn.BatchNorm2d
+        and norm.training
         and x.is_cpu
         and x.dtype in (torch.float32, torch.bfloat16)
         and norm.affine
@@ -53,7 +53,7 @@ def has_hooks(module: nn.Module) -> bool:
 def _slope(activation: nn.Module) -> float | None:
     if type(activation) is nn.LeakyReLU and activation.negative_slope >= 0:
         return float(activation.negative_slope)
-    return {nn.SiLU: kernels.load("norm").SILU, nn.ReLU: 0.0, nn.Identity: 1.0}.get(type(activation))
+    return {nn.SiLU: kernels.loops("norm").SILU, nn.ReLU: 0.0, nn.Identity: 1.0}.get(type(activation))
 
 
 def _flat(x: Tensor) -> NDArray:
@@ -64,7 +64,7 @@ class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, norm: Any, slope: float) -> Tensor:
         y, affine = torch.empty_like(x), (weight.detach().numpy(), bias.detach().numpy())
-        mean, variance = kernels.load("norm").forward(_flat(x), *affine, norm.eps, slope, _flat(y))
+        mean, variance = kernels.loops("norm").forward(_flat(x), *affine, norm.eps, slope, _flat(y))
         track(norm, mean, variance, x.numel() // len(mean))
         ctx.save_for_backward(x, weight, bias)
         ctx.rest = mean, variance, norm.eps, slope
@@ -76,5 +76,5 @@ class _Fused(torch.autograd.Function):
         x, weight, bias = ctx.saved_tensors
         dy, dx = dy.contiguous(memory_format=torch.channels_last), torch.empty_like(x)
         affine = weight.detach().numpy(), bias.detach().numpy()
-        gradients = kernels.load("norm").backward(_flat(x), _flat(dy), *affine, *ctx.rest, _flat(dx))
+        gradients = kernels.loops("norm").backward(_flat(x), _flat(dy), *affine, *ctx.rest, _flat(dx))
         return dx, torch.from_numpy(gradients[0]), torch.from_numpy(gradients[1]), None, None

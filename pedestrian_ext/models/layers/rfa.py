@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from pedestrian_ext.models.layers.blocks import Bottleneck, Split
 from pedestrian_ext.models.layers.conv import Conv, batch_norm
-from pedestrian_ext.models.layers.norm import normalised
-from pedestrian_ext.models.layers.rfa_fused import applies, fused
+from pedestrian_ext.models.layers.norm import can_fuse, has_hooks, normalised
+from pedestrian_ext.models.layers.rfa_fused import fused
+from pedestrian_ext.precision import widened, working_dtype
 
 
 @MODELS.register_module()
@@ -39,7 +40,9 @@ class RFAConv(nn.Module):
         """The weights of the nine features, as (batch, h, w, 9, channels)."""
         # On CUDA, the pool's own padding shifts its gradient by a pixel in our layout (pytorch#188344).
         pooled = F.avg_pool2d(F.pad(x, (1, 1, 1, 1)), 3, self.stride).permute(0, 2, 3, 1).unsqueeze(3)
-        return (pooled * self.logits.weight.view(9, -1).to(pooled.dtype)).softmax(3).to(pooled.dtype)
+        logits = pooled * self.logits.weight.view(9, -1).to(pooled.dtype)
+        # A CPU's softmax is vectorised only over 32 channels of 16 bits, or 16 of 32.
+        return (widened(logits) if self.in_channels < 32 else logits).softmax(3).to(logits.dtype)
 
     def _features(self, x: Tensor) -> Tensor:
         if not self.dense:
@@ -52,8 +55,20 @@ class RFAConv(nn.Module):
         zeros = 9 * (self.in_channels - 1) if self.dense else 0
         return 2 * out[0, 0].numel() * 9 * self.in_channels * (1 - zeros)
 
+    def _fuses(self, x: Tensor) -> bool:
+        """The fused form reads the weights and calls no layer, so each must be the one that it assumes."""
+        return (
+            can_fuse(x, self.norm)
+            and working_dtype(x) != torch.float16
+            and x.shape[1] == self.in_channels
+            and x[:, 0, :: self.stride, :: self.stride].numel() > 1  # A single value has no variance.
+            and [*map(type, (self, self.act, self.project))] == [RFAConv, nn.ReLU, Conv]
+            and type(self.features) is type(self.project.conv) is nn.Conv2d
+            and not any(map(has_hooks, self.modules()))
+        )
+
     def forward(self, x: Tensor) -> Tensor:
-        if applies(self, x):
+        if self._fuses(x):
             return fused(self, x)
         attention = self.attention(x).flatten(3).permute(0, 3, 1, 2)
         return self.project(normalised(self._features(x), self.norm, self.act) * attention)

@@ -1,7 +1,12 @@
-"""Loops for the CPU, which Numba compiles once and keeps on disk."""
+"""Loops for training on a CPU, which Numba compiles once and keeps on disk.
+
+Inference never comes here: it must start at once, work without a cache folder, and survive a fork.
+"""
 
 import functools
+import hashlib
 import importlib
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -12,10 +17,10 @@ from torch import Tensor
 from pedestrian_ext.files import cache_dir
 
 
-def load(name: str) -> ModuleType:
+def loops(name: str) -> ModuleType:
     """One of this package's modules, set to use as many threads as PyTorch does."""
-    _start(torch.get_num_threads())
-    return importlib.import_module(f"{__name__}.{name}")
+    _share_threads(torch.get_num_threads())
+    return _imported(name)
 
 
 def array(x: Tensor) -> NDArray:
@@ -25,12 +30,25 @@ def array(x: Tensor) -> NDArray:
 
 
 @functools.lru_cache(1)
-def _start(threads: int) -> None:
-    """Numba is imported only here, since nothing else should wait for it."""
+def _share_threads(threads: int) -> None:
     import numba
 
-    # Its own choices are the package's folder and the home folder, and neither need be writable.
     config: Any = numba.config
-    config.CACHE_DIR = config.CACHE_DIR or str(cache_dir("kernels"))
     numba.set_num_threads(min(threads, config.NUMBA_NUM_THREADS))
     torch.set_num_threads(threads)  # The two share OpenMP, and Numba's start sets it to all cores.
+
+
+@functools.cache
+def _imported(name: str) -> ModuleType:
+    import numba
+
+    config: Any = numba.config
+    # Numba notices a change only in the file that holds a loop, so the shared file names the folder.
+    shared = hashlib.sha256(Path(__file__).with_name("common.py").read_bytes()).hexdigest()[:12]
+    # Its own choices are the package's folder and the home folder, and neither need be writable.
+    chosen = config.CACHE_DIR
+    config.CACHE_DIR = str(Path(chosen or cache_dir("kernels"), shared))
+    try:
+        return importlib.import_module(f"{__name__}.{name}")
+    finally:
+        config.CACHE_DIR = chosen

@@ -1,4 +1,4 @@
-"""The bilinear reads of a deformable 3x3 convolution, and their gradients.
+"""The gradients of a deformable 3x3 convolution's bilinear reads.
 
 Maps have their channels last. ``samples`` is (batch, rows, columns, 9 * channels), for the output rows from
 ``top`` on.
@@ -21,7 +21,7 @@ def _between(start: int, shift: Any, side: int) -> tuple:
     A pixel outside the map has weight 0, and an index that is safe to read.
     """
     if not -1 - start <= shift < side - start:  # A NaN is outside too.
-        shift = f32(-2 - start)
+        shift = f32(-2 - start)  # a point at which both pixels are outside
     whole = np.floor(shift)
     first, part = start + int(whole), shift - whole
     low, high = f32(first >= 0), f32(0 <= first + 1 < side)
@@ -59,26 +59,6 @@ def _dot(a: tuple, b: tuple) -> Any:
 @inlined
 def _values(corners: tuple, at: int) -> tuple:
     return load(corners[0], at), load(corners[1], at), load(corners[2], at), load(corners[3], at)
-
-
-@summing
-def _sample_row(image: NDArray, offset: NDArray, mask: NDArray, y: int, stride: int, out: NDArray) -> None:
-    channels = image.shape[2]
-    for column in range(len(mask)):
-        for tap in range(9):
-            (ys, down, _), (xs, across, _) = _point(image, offset[column], y, column * stride, tap)
-            corners, weights = _corners(image, ys, xs), _weights(down, across, mask[column, tap])
-            line = out[column, tap * channels :]
-            for at in range(channels):
-                store(line, at, _dot(weights, _values(corners, at)))
-
-
-@parallel
-def sample(x: NDArray, offset: NDArray, mask: NDArray, samples: NDArray, stride: int, top: int) -> None:
-    rows = samples.shape[1]
-    for index in prange(len(x) * rows):
-        n, row = np.int64(index) // rows, top + np.int64(index) % rows
-        _sample_row(x[n], offset[n, row], mask[n, row], row * stride, stride, samples[n, row - top])
 
 
 @summing

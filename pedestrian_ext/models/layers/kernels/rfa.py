@@ -34,6 +34,7 @@ def _blocks(plane: NDArray, stride: int) -> tuple[int, int, tuple]:
 
 @compiled
 def _gather(plane: NDArray, stride: int, start: int, size: int, taps: NDArray) -> None:
+    """The index is unsigned, since Numba would test a signed one for being negative at every value."""
     height, width = _out_size(plane, stride)
     for at in range(0, size, width):
         n, y = divmod((start + at) // width, height)
@@ -99,7 +100,7 @@ def _moments(plane: NDArray, stride: int, sums: NDArray) -> None:
 
 
 @parallel
-def moments(planes: NDArray, stride: int, sums: NDArray) -> None:
+def moments(planes: NDArray, sums: NDArray, stride: int) -> None:
     """Adds up the taps' products and the taps, into (channels, 9, 10)."""
     for c in prange(len(planes)):
         _moments(planes[c], stride, sums[c])
@@ -181,6 +182,10 @@ def _attend_gradient(
     d_plane: NDArray,
     sums: NDArray,
 ) -> None:
+    """With g the gradient from above, f the features before ReLU and a the attention, for each pixel:
+
+    d_f = g * a * (f > 0), and d_logit = d_f * f - a * sum(d_f * f) over the nine.
+    """
     pixels, step, (taps, features, attention, spare) = _blocks(plane, stride)
     pooled, total, d_pooled = spare[0], spare[1], spare[2]
     d_features, back, no_bias = np.empty_like(taps), kernel.T.copy(), np.zeros_like(bias)
@@ -188,7 +193,7 @@ def _attend_gradient(
         size = min(step, pixels - start)
         _gather(plane, stride, start, size, taps)
         _mix(kernel, bias, taps, size, features)
-        _softmax(taps, logits, size, pooled, total, attention)
+        _softmax(taps, logits, size, pooled, spare[3], attention)
         total[:] = d_pooled[:] = 0
         for j in range(9):
             above, feature, weight, d_feature = d_wide[j, start:], features[j], attention[j], d_features[j]
@@ -205,12 +210,13 @@ def _attend_gradient(
                 d_own += d_logit * pooled[at]
             sums[j, 10] += d_own
         _add_products(d_features, taps, size, sums)
-        _mix(back, no_bias, d_features, size, taps)
+        d_taps = taps  # They are no longer needed.
+        _mix(back, no_bias, d_features, size, d_taps)
         for tap in range(9):
-            line = taps[tap]
+            line = d_taps[tap]
             for at in range(size):
                 line[at] += d_pooled[at]
-        _scatter(d_plane, stride, start, size, taps)
+        _scatter(d_plane, stride, start, size, d_taps)
 
 
 @parallel
