@@ -67,7 +67,7 @@ def main() -> None:
             }
             order = EpochOrder(job["images"], BATCH, 0)
             for epoch in range(1 + args.turns):
-                order.set_epoch(epoch)
+                order.epochs = [epoch]
                 for load, found in rates.items():
                     started = time.perf_counter()
                     for key in order:

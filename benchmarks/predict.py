@@ -67,7 +67,7 @@ def prepare(args: argparse.Namespace, work: Path, size: int) -> None:
     folder = work / str(size)
     folder.mkdir(exist_ok=True)
     if not (work / "data").exists():
-        write_copies(args.data, 128, work / "data")  # as many images as our INT8 is calibrated on
+        write_copies(args.data, work / "data", train=128, val=128)  # as many as our INT8 is calibrated on
         picture = cv2.VideoCapture(args.picture).read()[1]
         for name, shape in PICTURES.items():
             (work / name).mkdir()

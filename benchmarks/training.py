@@ -156,7 +156,7 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="+", type=int, default=[320, 640])
     parser.add_argument("--batches", nargs="+", type=int, default=[16])
     parser.add_argument("--epochs", type=int, default=2, help="timed epochs, after the first")
-    parser.add_argument("--images", type=int, help="at most this many in an epoch")
+    parser.add_argument("--images", type=int, help="in an epoch, repeated if DATA has fewer")
     parser.add_argument("--people", type=int, help="per generated image")
     parser.add_argument("--precision", choices=["fp32", "bf16", "fp16"], help="ours")
     parser.add_argument("--out", type=Path, help="also write the table to this file")

@@ -9,6 +9,7 @@ from torch import nn
 
 from pedestrian_ext.engine.console import say
 from pedestrian_ext.models.detector import PedestrianYOLO
+from pedestrian_ext.models.layers import gpu_kernels
 from pedestrian_ext.models.layers.dyhead import DeformBranch
 from pedestrian_ext.models.layers.norm import has_hooks
 from pedestrian_ext.models.recording import CudaGraphs, Recording
@@ -20,12 +21,14 @@ SHARE_OF_MEMORY = 0.4
 def can_be_recorded(model: nn.Module) -> TypeGuard[PedestrianYOLO]:
     """A replay runs no Python, so it would skip a hook and repeat whatever a foreign block once chose.
 
-    Some releases of torchvision launch the deformable convolution on a stream that is not recorded.
+    Without our kernels, the deformable convolution is torchvision's, and some of its releases launch that on
+    a stream that is not recorded.
     """
 
     def is_plain(module: nn.Module) -> bool:
         known = type(module).__module__.partition(".")[0] in ("pedestrian_ext", "torch")
-        return known and not (isinstance(module, DeformBranch) or has_hooks(module))
+        unrecorded = isinstance(module, DeformBranch) and not gpu_kernels.serve(module.weight)
+        return known and not (unrecorded or has_hooks(module))
 
     return isinstance(model, PedestrianYOLO) and all(map(is_plain, model.modules()))
 

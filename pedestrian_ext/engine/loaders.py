@@ -26,7 +26,6 @@ def training_loader(
         num_workers=workers,
         collate_fn=None if shared_memory_holds(2 * in_flight) else ThroughPipe,
         worker_init_fn=quiet_worker,
-        persistent_workers=True,
         multiprocessing_context=start_method,
     )
 

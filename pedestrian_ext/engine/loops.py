@@ -3,7 +3,8 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +46,7 @@ class TrainLoop(EpochBasedTrainLoop):
         shape = min(cfg.batch_size, len(self.dataloader.dataset)), 3, cfg.img_size, cfg.img_size
         with (
             recorded(runner.bare_model, shape, runner.optim_wrapper.dtype, wanted=alone),
+            closing(self._all_batches()) as self.batches,
             progress_bar(self.max_iters, self.iter) as self.bar,
         ):
             while self.epoch < self.max_epochs and not (self.stop_training or out_of_patience(runner.record)):
@@ -100,12 +102,18 @@ class TrainLoop(EpochBasedTrainLoop):
         rate = max(wrapper.optimizer.param_groups, key=lambda g: g.get("initial_lr", g["lr"]))["lr"]
         return {"epoch": self.epoch, "lr": rate, **means, "train_seconds": time.perf_counter() - started}
 
+    def _all_batches(self) -> Generator[dict]:
+        """The workers start at the first batch, and end when this is closed."""
+        self.dataloader.sampler.epochs = range(self.epoch, self.max_epochs)
+        yield from self.dataloader
+
     def _timed_batches(self) -> Iterator[dict]:
-        self.waited, asked = 0.0, time.perf_counter()
-        for batch in self.dataloader:
+        self.waited = 0.0
+        for _ in range(len(self.dataloader)):
+            asked = time.perf_counter()
+            batch = next(self.batches)
             self.waited += time.perf_counter() - asked
             yield batch
-            asked = time.perf_counter()
 
     def _finite(self, losses: dict[str, Tensor], sources: list[list[int]]) -> dict[str, float]:
         values = dict(zip(losses, torch.stack([x.float() for x in losses.values()]).tolist(), strict=True))

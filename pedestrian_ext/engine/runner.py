@@ -40,7 +40,7 @@ from pedestrian_ext.weights.opening import Weights, make_mmengine_read_safely
 from pedestrian_ext.weights.sources import is_remote, locate
 
 # Our loops do the work of these hooks without making the host wait for the GPU at every step.
-UNUSED_HOOKS = ("runtime_info", "timer", "logger", "checkpoint")
+UNUSED_HOOKS = ("runtime_info", "timer", "logger", "checkpoint", "sampler_seed")
 
 
 def dataset_of(cfg: Config) -> Dataset:

@@ -93,7 +93,9 @@ class Recording:
             self.outputs, self.grid = self.model.raw(self.images)
 
     def _backward(self) -> None:
-        torch.autograd.backward(self.outputs, self.gradients)
+        """One kernel adds all the gradients, where autograd would launch one for each."""
+        found = torch.autograd.grad(self.outputs, self.parameters, self.gradients, materialize_grads=True)
+        torch._foreach_add_([parameter.grad for parameter in self.parameters], found)
 
     def _result(self) -> list[Tensor]:
         gradients = torch.cat([parameter.grad.flatten() for parameter in self.parameters])

@@ -1,12 +1,17 @@
 import copy
 import json
+import subprocess
+import sys
 
 import pytest
 import torch
+from detectors import assert_same, scene, write_lively
 from networks import build, random_rows
-from runs import record, train
+from runs import options, quick, record, train
 from torch.testing import assert_close
 
+from pedestrian_ext import Detector
+from pedestrian_ext.cli import main
 from pedestrian_ext.engine import commands
 from pedestrian_ext.engine.graphs import recorded
 from pedestrian_ext.models.layout import use_channels_last
@@ -73,3 +78,27 @@ def test_a_replayed_step_equals_the_plain_one_and_never_waits(config):
 def test_every_model_trains_and_scores(scenes, tmp_path, config):
     train(scenes, tmp_path, config, img_size=128, device="cuda", num_workers=0)
     assert record(tmp_path)["status"] == "finished"
+
+
+@pytest.mark.parametrize("config", ["yolo11n.py", "yolo-rad.py", "crowd-yolo.py"])
+def test_a_detector_finds_what_it_finds_on_the_cpu(tmp_path, config):
+    path = write_lively(tmp_path / "best.pth", config)
+    threshold = Detector(path, threshold=1e-6, device="cpu")(scene()).scores[20:22].mean()
+    assert_same(*(Detector(path, threshold=threshold, device=name)(scene()) for name in ("cuda", "cpu")))
+
+
+def test_a_sweep_trains_on_the_gpu_and_its_run_is_analysed_there(scenes, tmp_path):
+    (tmp_path / "sweep.py").write_text('variants = {"One": "crowd-yolo.py"}')
+    settings = {"data_root": scenes, "img_size": 64, "epochs": 1, "batch_size": 4}
+    assert main(["sweep", str(tmp_path / "sweep.py"), "--work-dir", str(tmp_path), *options(settings)]) == 0
+    [run] = tmp_path.glob("*/*/seed0")
+    assert record(run)["hardware"]["gpu"] == torch.cuda.get_device_name()
+    assert main(["analyze", str(run), "--out", str(tmp_path / "analysis"), "--device", "cuda"]) == 0
+
+
+def test_a_launcher_trains_over_nccl(scenes, tmp_path):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=gpu"]
+    command = ["tools/train.py", "fa-yolo.py", "--launcher", "pytorch", *options(quick(scenes, tmp_path))]
+    subprocess.run([*launcher, *command], check=True)
+    assert record(tmp_path)["status"] == "finished"
+    assert record(tmp_path)["hardware"]["processes"] == torch.cuda.device_count()

@@ -23,25 +23,26 @@ class BatchKey(NamedTuple):
 
 
 class EpochOrder:
-    """A sampler of one process's batches. Every process gets as many, so a few images may repeat."""
+    """A sampler of one process's batches. Every process gets as many, so a few images may repeat.
+
+    Its length is one epoch's. It goes through all of ``epochs``, so that workers never stop between two.
+    """
 
     def __init__(self, images: int, batch_size: int, seed: int, rank: int = 0, world_size: int = 1) -> None:
         self.images, self.batch_size, self.seed = images, batch_size, seed
         self.rank, self.world_size = rank, world_size
         self.share = -(-images // world_size)
-        self.epoch = 0
-
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
+        self.epochs = range(1)
 
     def __len__(self) -> int:
         return -(-self.share // self.batch_size)
 
     def __iter__(self) -> Iterator[BatchKey]:
-        order = np.random.default_rng([self.seed, self.epoch]).permutation(self.images)
-        mine = np.resize(order, self.share * self.world_size)[self.rank :: self.world_size].tolist()
-        for start in range(0, len(mine), self.batch_size):
-            yield BatchKey(self.epoch, mine[start : start + self.batch_size])
+        for epoch in self.epochs:
+            order = np.random.default_rng([self.seed, epoch]).permutation(self.images)
+            mine = np.resize(order, self.share * self.world_size)[self.rank :: self.world_size].tolist()
+            for start in range(0, len(mine), self.batch_size):
+                yield BatchKey(epoch, mine[start : start + self.batch_size])
 
 
 class _Batches(SharesArrays, Dataset):

@@ -1,4 +1,4 @@
-"""A modulated deformable 3x3 convolution that is fast on the CPU."""
+"""A modulated deformable 3x3 convolution that is fast, and needs no compiled mmcv."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +9,7 @@ import torchvision
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from pedestrian_ext.models.layers import kernels
+from pedestrian_ext.models.layers import gpu_kernels, kernels
 from pedestrian_ext.precision import full_precision, widened, working_dtype
 
 # Output pixels handled at a time. Their samples, nine times the size of the output, then stay in cache.
@@ -27,13 +27,14 @@ def deform_conv3x3(x: Tensor, offset: Tensor, mask: Tensor, weight: Tensor, stri
     fits = len(x) and [*offset.shape, *mask.shape] == [len(x), 18, *size, len(x), 9, *size]
     with full_precision(x):
         offset, mask = widened(offset), widened(mask)
-        # Numba has no float16, and checks no shapes.
-        if not (x.is_cpu and fits) or dtype == torch.float16 or torch.compiler.is_compiling():
+        # Numba has no float16, and neither it nor Triton checks shapes.
+        on_gpu = gpu_kernels.serve(x) and offset.numel() < 2**31
+        if not (fits and (on_gpu or (x.is_cpu and dtype != torch.float16))) or torch.compiler.is_compiling():
             out = torchvision.ops.deform_conv2d(widened(x), offset, weight, None, stride, 1, mask=mask)
             return out.to(dtype)
         maps = [part.permute(0, 2, 3, 1).contiguous() for part in (x.to(dtype), offset, mask)]
         kernel = weight.permute(2, 3, 1, 0).flatten(0, 2).to(dtype)
-        return _SampleAndMultiply.apply(*maps, kernel, stride).permute(0, 3, 1, 2)
+        return (_OnGpu if on_gpu else _SampleAndMultiply).apply(*maps, kernel, stride).permute(0, 3, 1, 2)
 
 
 def by_grid_sample(x: Tensor, offset: Tensor, mask: Tensor, weight: Tensor, stride: int = 1) -> Tensor:
@@ -101,3 +102,25 @@ class _SampleAndMultiply(torch.autograd.Function):
             )
             grad_kernel += samples.flatten(0, 2).T @ above.flatten(0, 2)
         return *grads, grad_kernel, None
+
+
+class _OnGpu(torch.autograd.Function):
+    """The same, with all rows at once."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, offset: Tensor, mask: Tensor, kernel: Tensor, stride: int) -> Tensor:
+        ctx.save_for_backward(x, offset, mask, kernel)
+        ctx.stride = stride
+        samples = x.new_empty(*mask.shape[:3], len(kernel))
+        gpu_kernels.load("deform").read(x, offset, mask, samples, stride)
+        return samples @ kernel
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+        x, offset, mask, kernel = ctx.saved_tensors
+        grads = torch.zeros_like(x, dtype=mask.dtype), torch.empty_like(offset), torch.empty_like(mask)
+        above = grad_out.flatten(0, 2)
+        samples = above @ kernel.T
+        gpu_kernels.load("deform").read(x, offset, mask, samples, ctx.stride, *grads)
+        return *grads, samples.T @ above, None

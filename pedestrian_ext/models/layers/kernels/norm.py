@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from pedestrian_ext.models.layers.kernels.common import compiled, exp, inlined, load, parallel, store
 
-SILU = -1.0  # as a slope. Any other is that of a leaky ReLU: 0 for ReLU, and 1 for no activation.
 LINE, LINES = 256, 64  # the least values in a line, and the lines in a chunk
 
 
@@ -24,14 +23,15 @@ def _sigmoid(z: f32) -> f32:
 
 @inlined
 def _activated(z: f32, slope: f32) -> f32:
-    if slope == SILU:
+    """A negative slope stands for SiLU."""
+    if slope < 0:
         return z * _sigmoid(z)
     return z if z > 0 else z * slope
 
 
 @inlined
 def _steepness(z: f32, slope: f32) -> f32:
-    if slope == SILU:
+    if slope < 0:
         s = _sigmoid(z)
         return s + z * s * (f32(1) - s)
     return f32(1) if z > 0 else slope
