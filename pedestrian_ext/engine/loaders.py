@@ -1,4 +1,4 @@
-"""PyTorch's loaders around our batches."""
+"""PyTorch's loaders around our batches, and a batch's way to the GPU."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 
 from pedestrian_ext.data.loading.batches import EpochOrder, ScoringBatches, TrainBatches
 from pedestrian_ext.data.loading.sharing import ThroughPipe, quiet_worker, shared_memory_holds
+from pedestrian_ext.models.layers import gpu_kernels
 
 
 def training_loader(
@@ -33,6 +34,17 @@ def training_loader(
 def scoring_loader(batches: ScoringBatches, batch_size: int, device: str) -> DataLoader:
     """Scoring only copies cached pixels, which is not worth a process."""
     return _loader(batches, batches.order(batch_size, *get_dist_info()), device)
+
+
+def on_gpu(batch: dict, aside: torch.cuda.Stream) -> dict:
+    """Copies the images, and changes their colours, while the step before is still running."""
+    with torch.cuda.stream(aside):
+        images = batch["inputs"].cuda(non_blocking=True)
+        if (curves := batch.pop("colour_curves", None)) is not None:
+            gpu_kernels.load("colour").recolour(images, curves.cuda(non_blocking=True))
+    torch.cuda.current_stream().wait_stream(aside)
+    images.record_stream(torch.cuda.current_stream())
+    return batch | {"inputs": images}
 
 
 def _loader(batches: Any, order: Iterable, device: str, **workers: Any) -> DataLoader:

@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader
 
 from pedestrian_ext.engine.console import progress_bar
 from pedestrian_ext.engine.graphs import recorded
+from pedestrian_ext.engine.loaders import on_gpu
 from pedestrian_ext.engine.machine import keep_freed_memory
 from pedestrian_ext.engine.record import out_of_patience
 from pedestrian_ext.errors import InputError
@@ -41,6 +42,7 @@ class TrainLoop(EpochBasedTrainLoop):
         keep_freed_memory()
         runner.call_hook("before_train")
         cfg = runner.cfg
+        self.aside = torch.cuda.Stream() if runner.device == "cuda" else None
         # Several processes need each gradient as it arrives, and a user's hook may change the model.
         alone = runner.world_size == 1 and not cfg.custom_hooks
         shape = min(cfg.batch_size, len(self.dataloader.dataset)), 3, cfg.img_size, cfg.img_size
@@ -113,7 +115,7 @@ class TrainLoop(EpochBasedTrainLoop):
             asked = time.perf_counter()
             batch = next(self.batches)
             self.waited += time.perf_counter() - asked
-            yield batch
+            yield batch if self.aside is None else on_gpu(batch, self.aside)
 
     def _finite(self, losses: dict[str, Tensor], sources: list[list[int]]) -> dict[str, float]:
         values = dict(zip(losses, torch.stack([x.float() for x in losses.values()]).tolist(), strict=True))

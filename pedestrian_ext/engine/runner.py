@@ -33,6 +33,7 @@ from pedestrian_ext.engine.starting import starting_point
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.evaluation import Detections, default_protocols, score
 from pedestrian_ext.evaluation.metric import PedestrianMetric, flat
+from pedestrian_ext.models.layers import gpu_kernels
 from pedestrian_ext.models.layout import use_channels_last
 from pedestrian_ext.weights.loading import load_what_fits, load_whole
 from pedestrian_ext.weights.needs import meet_needs, with_settings
@@ -168,7 +169,8 @@ class PedestrianRunner(QuietRunner):
                 f"The training split of {self.dataset.root} has no box of {', '.join(self.dataset.classes)}."
             )
         masks = getattr(self.bare_model, "with_mask", False)
-        batches = TrainBatches(annotations, cfg.img_size, augmentation, cfg.epochs, cfg.seed, masks)
+        on_gpu = gpu_kernels.serve(torch.empty(0, device=self.device))
+        batches = TrainBatches(annotations, cfg.img_size, augmentation, cfg.epochs, cfg.seed, masks, on_gpu)
         if (stored := batches.cache.stored()) < len(batches):
             say(
                 f"Note: only {stored} of {len(batches)} images fit in the cache, which slows training. "

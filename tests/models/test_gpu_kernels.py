@@ -1,7 +1,8 @@
-"""The Triton kernels against PyTorch's and torchvision's. Without a GPU, Triton's interpreter runs them."""
+"""The Triton kernels against PyTorch, torchvision and OpenCV. Without a GPU, Triton interprets them."""
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -11,6 +12,7 @@ from torch import nn
 from torch.testing import assert_close
 from torchvision.ops import deform_conv2d
 
+from pedestrian_ext.data.loading.augment import Augmentation, recolour
 from pedestrian_ext.models.layers import gpu_kernels, norm
 from pedestrian_ext.models.layers.conv import batch_norm
 from pedestrian_ext.models.layers.deform import deform_conv3x3
@@ -121,3 +123,19 @@ def test_an_offset_that_points_nowhere_reads_and_writes_nothing(shift):
     x, weight = on_device(torch.ones(1, 3, 4, 4)), on_device(torch.ones(2, 3, 3, 3))
     out = deform_conv3x3(x, x.new_full((1, 18, 4, 4), shift), x.new_ones(1, 9, 4, 4), weight)
     assert_close([out, *torch.autograd.grad(out.sum(), x)], [torch.zeros_like(out), torch.zeros_like(x)])
+
+
+@settings(max_examples=5)
+@given(
+    st.integers(0, 999), st.sampled_from([Augmentation(), Augmentation(hue=1, saturation=1, brightness=1)])
+)
+def test_colours_change_as_with_opencv(seed, augmentation):
+    rng = np.random.default_rng(seed)
+    pixels = rng.integers(256, size=(2, 40, 70, 3), dtype=np.uint8)
+    pixels[:, :10] = rng.choice(np.uint8([0, 1, 114, 255]), (2, 10, 70, 3))  # greys and ties
+    curves = np.stack([augmentation.colour_curves(rng) for _ in pixels])
+    images = torch.tensor(pixels, device=DEVICE)
+    gpu_kernels.load("colour").recolour(images.permute(0, 3, 1, 2), torch.tensor(curves, device=DEVICE))
+    for pair in zip(pixels, curves, strict=True):
+        recolour(*pair)
+    assert np.abs(images.cpu().numpy().astype(int) - pixels).max() <= 1

@@ -66,9 +66,16 @@ class Augmentation:
 
         out[:] = GREY
         placed = zip(tiles, centre + factors * corners, strict=True)
-        rows = np.concatenate([_paint(tile, factors, shift, canvas, out) for tile, shift in placed])
-        self._recolour(out, rng)
-        return rows
+        return np.concatenate([_paint(tile, factors, shift, canvas, out) for tile, shift in placed])
+
+    def colour_curves(self, rng: np.random.Generator) -> NDArray[np.uint8] | None:
+        """What each level of hue, saturation and brightness becomes, as (256, 3), for ``recolour``."""
+        if not (self.hue or self.saturation or self.brightness):
+            return None  # The trip through 8-bit HSV alone would change the colours a little.
+        hue, saturation, brightness = rng.uniform(-1, 1, 3) * (self.hue, self.saturation, self.brightness)
+        levels = np.arange(256)
+        curves = [np.rint(levels + 180 * hue) % 180, levels * (1 + saturation), levels * (1 + brightness)]
+        return np.stack(curves, -1).clip(0, 255).astype(np.uint8)
 
     def _weathered(self, pixels: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
         """A change that is off draws no number, so it leaves the others as they would be without it."""
@@ -78,17 +85,12 @@ class Augmentation:
             pixels = darken(pixels, rng.uniform(*STOPS), rng)
         return pixels
 
-    def _recolour(self, image: NDArray[np.uint8], rng: np.random.Generator) -> None:
-        hue, saturation, brightness = rng.uniform(-1, 1, 3) * (self.hue, self.saturation, self.brightness)
-        if not (hue or saturation or brightness):
-            return  # The trip through 8-bit HSV alone would change the colours a little.
-        levels = np.arange(256)
-        curves = [np.rint(levels + 180 * hue) % 180, levels * (1 + saturation), levels * (1 + brightness)]
-        table = np.stack(curves, -1).clip(0, 255).astype(np.uint8)[None]
-        cv2.cvtColor(cv2.LUT(cv2.cvtColor(image, cv2.COLOR_BGR2HSV), table), cv2.COLOR_HSV2BGR, dst=image)
-
 
 NO_AUGMENTATION = Augmentation(**dict.fromkeys((field.name for field in fields(Augmentation)), 0))
+
+
+def recolour(image: NDArray[np.uint8], curves: NDArray[np.uint8]) -> None:
+    cv2.cvtColor(cv2.LUT(cv2.cvtColor(image, cv2.COLOR_BGR2HSV), curves[None]), cv2.COLOR_HSV2BGR, dst=image)
 
 
 def _paint(tile: Tile, factors: NDArray, shift: NDArray, canvas: NDArray, out: NDArray[np.uint8]) -> NDArray:

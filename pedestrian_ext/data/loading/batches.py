@@ -9,7 +9,7 @@ from torch.utils.data import Dataset
 
 from pedestrian_ext.data.annotations import Annotations
 from pedestrian_ext.data.fitting import input_sizes, letterbox
-from pedestrian_ext.data.loading.augment import Augmentation, Tile
+from pedestrian_ext.data.loading.augment import Augmentation, Tile, recolour
 from pedestrian_ext.data.loading.image_cache import ImageCache
 from pedestrian_ext.data.loading.masks import Masks
 from pedestrian_ext.data.loading.sharing import SharesArrays
@@ -61,6 +61,7 @@ class TrainBatches(_Batches):
     """A sample depends only on the seed, the epoch and its image: not on workers, batches or resuming.
 
     With ``masks``, and data that has some, a batch also has a bitmap over the box of each target.
+    With ``leave_colours``, it has the ``colour_curves`` that are yet to be applied to its images.
     """
 
     def __init__(
@@ -71,9 +72,10 @@ class TrainBatches(_Batches):
         epochs: int,
         seed: int,
         masks: bool = False,
+        leave_colours: bool = False,
     ) -> None:
         super().__init__(annotations, img_size)
-        self.augmentation, self.seed = augmentation, seed
+        self.augmentation, self.seed, self.leave_colours = augmentation, seed, leave_colours
         self.mosaic_epochs = augmentation.mosaic_epochs(epochs)
         # Boxes are clipped to the image here, as the official scorers clip them.
         size, fitted = (np.tile(x, 2)[annotations.owners] for x in (annotations.sizes, self.cache.sizes))
@@ -86,12 +88,17 @@ class TrainBatches(_Batches):
 
     def __getitem__(self, key: BatchKey) -> dict[str, Any]:
         pixels = np.empty((len(key.images), self.img_size, self.img_size, 3), np.uint8)
-        samples, sources = [], []
+        samples, sources, left = [], [], []
         for index, image in enumerate(key.images):
             rng = np.random.default_rng([self.seed, key.epoch, image, 1])
             mosaic = key.epoch < self.mosaic_epochs and rng.random() < self.augmentation.mosaic
             images = [image, *rng.integers(len(self), size=3 if mosaic else 0).tolist()]
             rows = self.augmentation.apply([self._tile(source) for source in images], pixels[index], rng)
+            if (curves := self.augmentation.colour_curves(rng)) is not None:
+                if self.leave_colours:
+                    left.append(curves)
+                else:
+                    recolour(pixels[index], curves)
             samples.append(np.column_stack([np.full(len(rows), index), rows]))
             sources.append(images)
         table = np.concatenate(samples)
@@ -106,6 +113,7 @@ class TrainBatches(_Batches):
             "inputs": torch.from_numpy(pixels).permute(0, 3, 1, 2),
             "data_samples": labels,
             "sources": sources,
+            **({"colour_curves": torch.from_numpy(np.stack(left))} if left else {}),
         }
 
     def _tile(self, image: int) -> Tile:

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 from pedestrian_ext.data import open_dataset
 from pedestrian_ext.data.images import read_image
-from pedestrian_ext.data.loading.augment import GREY, Augmentation, Tile
+from pedestrian_ext.data.loading.augment import GREY, Augmentation, Tile, recolour
 from pedestrian_ext.data.loading.batches import BatchKey, EpochOrder, ScoringBatches, TrainBatches
 from pedestrian_ext.data.loading.image_cache import ImageCache
 from pedestrian_ext.errors import InputError
 
-GEOMETRY = Augmentation(hue=0, saturation=0, brightness=0)
+GEOMETRY = Augmentation()
 SIDE = 128
 
 
@@ -68,13 +68,32 @@ def test_one_warp_per_tile_equals_warping_a_whole_canvas(seed):
 
 
 def test_colour_changes_hue_saturation_and_brightness_within_their_ranges():
-    tile = Tile(np.full((64, 64, 3), (60, 120, 90), np.uint8), np.empty((0, 6)))
-    out, colour, seen = np.empty((64, 64, 3), np.uint8), Augmentation(scale=0, shift=0), []
+    seen = []
     for seed in range(200):
-        colour.apply([tile], out, np.random.default_rng(seed))
+        out = np.full((64, 64, 3), (60, 120, 90), np.uint8)
+        recolour(out, Augmentation().colour_curves(np.random.default_rng(seed)))
         seen.append(cv2.cvtColor(out, cv2.COLOR_BGR2HSV)[0, 0])
     assert np.min(seen, 0) == pytest.approx([45 - 2.7, 128 * 0.3, 120 * 0.6], abs=4)
     assert np.max(seen, 0) == pytest.approx([45 + 2.7, 128 * 1.7, 120 * 1.4], abs=4)
+
+
+def test_colours_left_for_the_gpu_are_those_that_a_worker_would_give(scenes):
+    split, key = open_dataset(scenes).split("train"), BatchKey(0, [0, 1])
+    done, left = (TrainBatches(split, 64, Augmentation(), 30, 0, leave_colours=x)[key] for x in (False, True))
+    assert "colour_curves" not in done and not torch.equal(done["inputs"], left["inputs"])
+    for image, curves in zip(left["inputs"], left["colour_curves"], strict=True):
+        recolour(image.permute(1, 2, 0).numpy(), curves.numpy())
+    assert torch.equal(done["inputs"], left["inputs"])
+
+
+def test_an_order_of_several_epochs_is_each_epochs_own_order():
+    def keys(epochs):
+        order = EpochOrder(10, 4, seed=0)
+        order.epochs = epochs
+        return list(order)
+
+    assert keys(range(2, 4)) == keys([2]) + keys([3])
+    assert [key.images for key in keys([2])] != [key.images for key in keys([3])]
 
 
 @pytest.mark.parametrize(("epochs", "with_mosaic"), [(1, 1), (3, 2), (30, 20), (300, 290)])
