@@ -31,7 +31,8 @@ benchmark: install $(PEER)
 # The CUDA tests, then the papers' batch sizes and a large one beside Ultralytics.
 gpu: install $(PEER)
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'PyTorch finds no GPU.')"
-	$(BIN)/python -m pytest tests/engine/test_cuda.py
+	PEDEXT_TEST_GPU=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 \
+		tests/engine/test_cuda.py tests/models/test_gpu_kernels.py
 	$(BIN)/python benchmarks/training.py --peer $(PEER) --sizes 640 --batches 8 16 64 --images 1280 \
 		--out gpu-benchmark.md $${DATA:+"$$DATA"}
 

@@ -3,11 +3,11 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 from hypothesis import settings
 
-if not torch.cuda.is_available():  # Triton reads this as it is imported, which mmdet brings about.
-    os.environ["TRITON_INTERPRET"] = "1"
+# Most tests compare runs to the last bit, which only a CPU repeats. Importing mmdet makes these final.
+if not os.environ.get("PEDEXT_TEST_GPU"):
+    os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")
 
 import pedestrian_ext.compat  # noqa: F401 (before any test imports mmdet)
 

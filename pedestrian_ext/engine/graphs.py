@@ -43,7 +43,8 @@ def recorded(model: nn.Module, shape: tuple[int, ...], dtype: torch.dtype, wante
     try:
         model.recording = Recording(model.train(), sample, CudaGraphs())
     except RuntimeError as error:
-        say(f"Note: training without CUDA graphs, which is slower: {str(error).splitlines()[0]}")
+        cause = error.__context__ or error  # Ending a spoilt recording raises an error of its own.
+        say("Note: training without CUDA graphs, which is slower: " + str(cause).partition("\n")[0])
     else:
         torch.cuda.empty_cache()
         if torch.cuda.memory_reserved() > SHARE_OF_MEMORY * torch.cuda.mem_get_info()[1]:

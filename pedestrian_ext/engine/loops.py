@@ -1,5 +1,6 @@
 """The training and scoring loops."""
 
+import gc
 import math
 import time
 from collections import Counter
@@ -39,12 +40,13 @@ class TrainLoop(EpochBasedTrainLoop):
 
     def run(self) -> torch.nn.Module:
         runner = self.runner
+        gc.collect()  # An earlier run's CUDA objects must not be freed in a recording or in a forked worker.
         keep_freed_memory()
         runner.call_hook("before_train")
         cfg = runner.cfg
         self.aside = torch.cuda.Stream() if runner.device == "cuda" else None
-        # Several processes need each gradient as it arrives, and a user's hook may change the model.
-        alone = runner.world_size == 1 and not cfg.custom_hooks
+        # A launcher's wrapper needs each gradient as it arrives, and a user's hook may change the model.
+        alone = not (runner.distributed or cfg.custom_hooks)
         shape = min(cfg.batch_size, len(self.dataloader.dataset)), 3, cfg.img_size, cfg.img_size
         with (
             recorded(runner.bare_model, shape, runner.optim_wrapper.dtype, wanted=alone),

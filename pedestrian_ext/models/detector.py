@@ -26,7 +26,8 @@ class BatchPreprocessor(BaseDataPreprocessor):
     def forward(self, data: dict, training: bool = False) -> dict:
         given, data = data.get("data_samples"), self.cast_data(data)
         if isinstance(given, dict) and self.device.type != "cpu":
-            data["data_samples"]["on_host"] = given["bboxes_labels"]
+            # As an array, since a launcher's wrapper moves every tensor to the GPU.
+            data["data_samples"]["on_host"] = given["bboxes_labels"].numpy(force=True)
         images = data["inputs"] if isinstance(data["inputs"], Tensor) else torch.stack(data["inputs"])
         images = torch.stack(images.unbind(1)[::-1], -1).permute(0, 3, 1, 2)
         dtype = working_dtype(torch.empty(0, device=images.device))

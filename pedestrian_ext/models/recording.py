@@ -93,9 +93,11 @@ class Recording:
             self.outputs, self.grid = self.model.raw(self.images)
 
     def _backward(self) -> None:
-        """One kernel adds all the gradients, where autograd would launch one for each."""
+        """One kernel adds all the gradients if they have their parameters' layout."""
         found = torch.autograd.grad(self.outputs, self.parameters, self.gradients, materialize_grads=True)
-        torch._foreach_add_([parameter.grad for parameter in self.parameters], found)
+        laid_out = [x.contiguous(memory_format=torch.channels_last) if x.dim() == 4 else x for x in found]
+        held: list[Any] = [parameter.grad for parameter in self.parameters]
+        torch._foreach_add_(held, laid_out)
 
     def _result(self) -> list[Tensor]:
         gradients = torch.cat([parameter.grad.flatten() for parameter in self.parameters])

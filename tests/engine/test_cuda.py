@@ -17,7 +17,7 @@ from pedestrian_ext.engine.graphs import recorded
 from pedestrian_ext.models.layout import use_channels_last
 from pedestrian_ext.shipped import model_configs
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="`make gpu` runs these")
 
 
 @pytest.mark.parametrize("config", ["fa-yolo.py", "yolo-rad.py", "crowd-yolo.py"])

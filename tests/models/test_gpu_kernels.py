@@ -107,9 +107,10 @@ def test_the_deformable_convolution_and_its_gradients_equal_torchvisions(size, s
     (channels, dtype), out_size = kind, [-(-side // stride) for side in size]
     offset, mask = torch.randn(2, 18, *out_size) * reach, torch.rand(2, 9, *out_size)
     given = torch.randn(2, channels, *size), offset, mask, torch.randn(5, channels, 3, 3)
+    given = [part.to(dtype).float() for part in given]
     inputs = x, offset, mask, weight = [part.double().requires_grad_() for part in given]
     theirs = deform_conv2d(x, offset, weight, None, stride, 1, mask=mask)
-    above = torch.randn_like(theirs)
+    above = torch.randn_like(theirs).to(dtype).double()
     expected = theirs, *torch.autograd.grad(theirs, inputs, above)
     inputs = [on_device(part) for part in given]
     with torch.autocast(DEVICE, HALF, dtype == HALF):

@@ -80,7 +80,7 @@ class TaskAlignedHead(nn.Module):
         logits = outputs[:, : self.num_classes]
         targets = _targets(batch["bboxes_labels"])
         on_host = batch.get("on_host", None if logits.is_cpu else batch["bboxes_labels"])
-        known = None if on_host is None else _targets(on_host.cpu())
+        known = None if on_host is None else _targets(torch.as_tensor(on_host, device="cpu"))
         positives: Assignment = self.assigner(logits.detach(), distributions.detach(), grid, targets, known)
         cells, scores = positives.cells, positives.scores
 
