@@ -1,4 +1,3 @@
-import gc
 import os
 import sys
 from pathlib import Path
@@ -14,15 +13,6 @@ import pedestrian_ext.compat  # noqa: F401 (before any test imports mmdet)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
-
-
-@pytest.fixture(scope="session", autouse=True)
-def short_runs():
-    """A test's training is so short that timing its model, and collecting garbage, would be much of it."""
-    from pedestrian_ext.models import latency
-
-    latency.SECONDS = 0
-    gc.freeze()  # All that the tests have imported stays until they end.
 
 
 @pytest.fixture(scope="session", autouse=True)
