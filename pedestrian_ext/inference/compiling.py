@@ -12,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from pedestrian_ext import __version__
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.files import cache_dir, replacing
@@ -64,7 +66,10 @@ def _compiled(network: "TorchNetwork", path: Path) -> bytes | None:
         return None
     try:
         content = with_card(fastest_graph(network.model), network.card)
-        check(network.model, OnnxRuntime(path, threshold=0, content=content))
+        runtime = OnnxRuntime(path, threshold=0, content=content)
+        check(network.model, runtime)
+        runtime.threshold = 1  # Now nothing passes, and runtimes differ in what they make of empty tensors.
+        runtime.candidates([np.zeros((64, 64, 3), np.uint8)])
     except Exception as error:  # The check, the exporter and the runtime each have their own types.
         warnings.warn(f"{path} runs in PyTorch, as its faster graph failed: {error}", Caveat, stacklevel=4)
         return None

@@ -9,6 +9,7 @@ import pytest
 import torch
 from detectors import assert_same, scene, write_lively
 from mmengine.registry import Registry
+from onnx.numpy_helper import to_array
 from PIL import Image, ImageSequence
 
 from pedestrian_ext import Detector
@@ -17,6 +18,7 @@ from pedestrian_ext.engine import commands
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.evaluation import read_results
 from pedestrian_ext.inference import compiling
+from pedestrian_ext.inference.graph import fastest_graph
 from pedestrian_ext.inference.network import Caveat
 from pedestrian_ext.inference.runtimes import OnnxRuntime
 
@@ -55,6 +57,27 @@ def test_sparse_boxes_equal_dense_ones_at_any_threshold_for_several_classes(tmp_
     assert_same(Detector(path, threshold)(image), Detector(path, threshold, eager=True)(image))
     nothing = Detector(path, 1)(image)
     assert nothing.boxes.shape == (0, 4) and nothing.labels.dtype == np.int64
+
+
+def test_the_graph_sums_over_no_negative_axis(checkpoint):
+    """Which ONNX Runtime 1.20 to 1.30 get wrong where a level holds no one."""
+    graph = fastest_graph(Detector(checkpoint, eager=True).network.model).graph
+    values = {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+    axes = [to_array(values[node.input[1]]).item() for node in graph.node if node.op_type == "ReduceSum"]
+    assert axes == [2, 2, 2]
+
+
+def test_a_graph_that_fails_on_an_empty_scene_is_set_aside(checkpoint, tmp_path, monkeypatch):
+    def fragile(runtime, *args, plain=OnnxRuntime.candidates):
+        outputs = plain(runtime, *args)
+        if not len(outputs[0][0]):
+            raise RuntimeError("cannot broadcast")
+        return outputs
+
+    monkeypatch.setenv("PEDEXT_CACHE", str(tmp_path))
+    monkeypatch.setattr(OnnxRuntime, "candidates", fragile)
+    with pytest.warns(Caveat, match="runs in PyTorch.*cannot broadcast"):
+        assert len(Detector(checkpoint, 1, device="cpu")(scene()).scores) == 0
 
 
 @pytest.mark.parametrize("eager", [False, True])

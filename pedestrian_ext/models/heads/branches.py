@@ -20,7 +20,8 @@ from pedestrian_ext.precision import widened
 def expected_sides(distributions: Tensor) -> Tensor:
     """(..., 4, bins) logits -> (..., 4) distances to the left, top, right and bottom, in strides."""
     shares = widened(distributions).softmax(-1)
-    return (shares * torch.arange(shares.shape[-1], device=shares.device)).sum(-1)
+    # ONNX Runtime 1.30 and older skip a negative axis when they sum an empty tensor: a level with no one.
+    return (shares * torch.arange(shares.shape[-1], device=shares.device)).sum(shares.dim() - 1)
 
 
 @MODELS.register_module()
