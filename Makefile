@@ -1,5 +1,5 @@
 # Each target makes the environment if it is missing, and installs the package again if it has changed.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 PEER := $(VENV)/peer
@@ -54,4 +54,4 @@ $(VENV)/installed: $(VENV)/dependencies $(SOURCES)
 $(PEER): | $(VENV)/dependencies
 	$(BIN)/python -m pip install --quiet --no-deps --target $@ \
 		ultralytics==8.4.190 ultralytics-thop psutil polars polars-runtime-32 \
-		transformers==5.17.0 tokenizers==0.23.3 regex typer
+		transformers==5.27.1 tokenizers==0.23.3 regex typer

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+from types import SimpleNamespace
 
 import torch
 from mmengine.utils import digit_version
@@ -28,3 +29,10 @@ def has_compiled_ops() -> bool:
             f"mmcv's compiled ops do not load with torch {torch.__version__} ({error}). {REMEDY}"
         ) from error
     return True
+
+
+def answer_for_the_stack(compiled: bool) -> None:
+    """MMEngine and mmcv look for the compiled ops with ``pkgutil.find_loader``, which Python 3.14 dropped."""
+    loader = importlib.import_module("mmcv._ext").__loader__ if compiled else None
+    for asker in "mmengine.utils.dl_utils.misc", "mmcv.utils.ext_loader":
+        vars(importlib.import_module(asker))["pkgutil"] = SimpleNamespace(find_loader=lambda _name: loader)

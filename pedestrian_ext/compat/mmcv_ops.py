@@ -54,7 +54,6 @@ def _missing(name: str) -> Callable[..., NoReturn]:
 
 
 def install() -> None:
-    # With no loader, MMEngine's own test for compiled ops still answers no.
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec("mmcv._ext", loader=None))
     vars(module).update(
         nms=nms,

@@ -19,6 +19,7 @@ from mmengine.model import MMDistributedDataParallel, convert_sync_batchnorm, re
 from mmengine.runner import Runner
 from torch import nn
 
+from pedestrian_ext.cores import START_METHOD
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.logs import log_file, pending_log
 
@@ -35,7 +36,7 @@ class QuietRunner(Runner):
 
     def setup_env(self, env_cfg: dict) -> None:
         # MMEngine forces fork on the whole program, which macOS does not support. The loaders take it.
-        self.start_method = env_cfg.get("mp_cfg", {}).get("mp_start_method")
+        self.start_method = env_cfg.get("mp_cfg", {}).get("mp_start_method") or START_METHOD
         env_cfg = {**env_cfg, "mp_cfg": {"mp_start_method": torch.multiprocessing.get_start_method()}}
         if self.device == "cuda":
             super().setup_env(env_cfg)

@@ -1,10 +1,11 @@
 """Spreads a few long jobs over the cores."""
 
+import multiprocessing
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, TypeVar
 
-from pedestrian_ext.cores import allowed_cores
+from pedestrian_ext.cores import START_METHOD, allowed_cores
 
 Result = TypeVar("Result")
 MOST_WORKERS = 4  # Each may hold a results file of a million detections.
@@ -15,5 +16,5 @@ def run_jobs(function: Callable[..., Result], jobs: Sequence[tuple[Any, ...]], i
     workers = min(cores, len(jobs), MOST_WORKERS)
     if workers < 2 or not is_long:
         return [function(*job) for job in jobs]
-    with ProcessPoolExecutor(workers) as pool:
+    with ProcessPoolExecutor(workers, multiprocessing.get_context(START_METHOD)) as pool:
         return list(pool.map(function, *zip(*jobs, strict=True)))

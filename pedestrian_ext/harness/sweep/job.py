@@ -61,7 +61,6 @@ class Job:
             signal.signal(meant_for_parent, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, _interrupt_once)
         threading.Thread(target=_die_with_parent, daemon=True).start()
-        multiprocessing.set_start_method(None, force=True)  # Else the loader would inherit this process's.
         os.environ.update(
             environment if slot.gpu is None else environment | {"CUDA_VISIBLE_DEVICES": slot.gpu}
         )
