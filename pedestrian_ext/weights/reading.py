@@ -16,9 +16,9 @@ from torch import Tensor, serialization
 from torch._weights_only_unpickler import get_globals_in_pkl
 
 from pedestrian_ext.errors import InputError
+from pedestrian_ext.weights import unzipped
 
 FORMAT_VERSION = 1  # of our own checkpoints
-LEGACY_PICKLES = 4  # Before the zip format: a magic number, a version, the machine, and then the content.
 ZIP, PICKLE = b"PK", b"\x80"  # how the two formats start
 
 
@@ -85,7 +85,9 @@ def read_foreign(path: Path) -> Any:
         stand_ins = [(SPECIAL.get(name) or _stand_in(name), name) for name in _globals_in(path, start)]
         serialization.add_safe_globals([StandIn, *stand_ins])
         with path.open("rb") as file:  # Given a path, torch would choose a reader by its suffix.
-            return torch.load(file, map_location="cpu", weights_only=True)
+            if start.startswith(ZIP):
+                return torch.load(file, map_location="cpu", weights_only=True)
+            return unzipped.load(file)
     except pickle.UnpicklingError:
         raise InputError(
             f"{path} is not a checkpoint that can be opened without running code from it. "
@@ -134,7 +136,7 @@ def _start_of(path: Path) -> bytes:
 def _globals_in(path: Path, start: bytes) -> set[str]:
     with path.open("rb") as file:
         if not start.startswith(ZIP):
-            return set().union(*(get_globals_in_pkl(file) for _ in range(LEGACY_PICKLES)))
+            return unzipped.globals_in(file)
         with zipfile.ZipFile(file) as archive:
             [content] = (name for name in archive.namelist() if name.partition("/")[2] == "data.pkl")
             with archive.open(content) as pickled:

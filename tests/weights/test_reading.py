@@ -1,4 +1,5 @@
 import os
+import pickle
 from collections import defaultdict
 
 import numpy as np
@@ -31,7 +32,7 @@ def test_a_stock_mmengine_checkpoint_opens(tmp_path, zipped):
         "optimizer": defaultdict(dict, {0: {"step": 3}}),
     }
     torch.save(content, path := tmp_path / "stock.pth", _use_new_zipfile_serialization=zipped)
-    with pytest.raises(Exception, match="Weights only load failed"):
+    with pytest.raises(pickle.UnpicklingError, match="weights_only"):
         torch.load(path, weights_only=True)
     opened = read_foreign(path)
     assert torch.equal(opened["state_dict"]["weight"], content["state_dict"]["weight"])
@@ -75,10 +76,49 @@ def test_nothing_in_a_file_runs(tmp_path, zipped):
 def test_a_cut_file_is_named(tmp_path, zipped):
     torch.save({"w": torch.ones(999)}, path := tmp_path / "cut.pth", _use_new_zipfile_serialization=zipped)
     whole = path.read_bytes()
-    for length in (0, 20, len(whole) // 2):
+    for length in (0, 20, len(whole) // 2, len(whole) - 1):
         path.write_bytes(whole[:length])
         with pytest.raises(InputError, match=r"cut\.pth is truncated"):
             read_foreign(path)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_unzipped_format_gives_what_torch_gives(tmp_path, seed):
+    rng = torch.Generator().manual_seed(seed)
+    content = {"empty": torch.ones(0, 3), "name": "Fußgänger"}
+    for dtype in (
+        torch.float32,
+        torch.float64,
+        torch.float16,
+        torch.bfloat16,
+        torch.int64,
+        torch.uint8,
+        torch.bool,
+    ):
+        shape = torch.randint(2, 9, [2], generator=rng).tolist()
+        whole = torch.randint(0, 100, shape, generator=rng).to(dtype)
+        content[str(dtype)] = [whole, whole.T[1:, ::2], whole[1, 1], nn.Parameter(whole, False)]
+    torch.save(content, path := tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    ours, theirs = read_foreign(path), torch.load(path, weights_only=False)
+    assert ours.pop("name") == theirs.pop("name")
+    torch.testing.assert_close(ours, theirs, atol=0, rtol=0, check_stride=True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        pytest.param(b"M\xe7\x03\x85", b"M\xe8\x03\x85", id="a tensor longer than its storage"),
+        pytest.param(b"M\xe7\x03N", b"J\xff\xff\xff\x7fN", id="a storage longer than the file"),
+        pytest.param(b"\xe7\x03" + bytes(6), b"\xe6\x03" + bytes(6), id="two lengths of one storage"),
+        pytest.param(b"\x80\x02]q\x00", b"\x80\x02].", id="a storage that is never filled"),
+    ],
+)
+def test_an_unzipped_file_must_hold_all_of_its_tensors(tmp_path, old, new):
+    torch.save({"w": torch.ones(999)}, path := tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    assert path.read_bytes().count(old) == 1
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(InputError, match="truncated or damaged"):
+        read_foreign(path)
 
 
 @pytest.mark.parametrize("text", ["<!DOCTYPE html>", "version https://git-lfs.github.com/spec/v1"])
