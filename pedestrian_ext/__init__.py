@@ -9,7 +9,7 @@ __all__ = ["Detector"]
 __version__ = "0.1.0"
 
 
-def __getattr__(name: str) -> "type[Detector]":
+def __getattr__(name: str) -> type[Detector]:
     """Imports ``Detector`` on first use, since every command imports this package."""
     if name != "Detector":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -54,7 +54,7 @@ def is_sweep(path: Path, heirs: tuple[Path, ...] = ()) -> bool:
     """Whether a file names configs to run, or inherits one that does. It is read, but not run."""
     try:
         values = assignments(ast.parse(path.read_bytes()))
-    except (OSError, SyntaxError, ValueError):
+    except OSError, SyntaxError, ValueError:
         return False  # Loading it will say what is wrong.
     if "_base_" not in values:
         return "model" not in values and bool(values.keys() & {"config", "variants"})

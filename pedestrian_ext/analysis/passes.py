@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import cv2
 import numpy as np
-from tqdm import tqdm
 
 from pedestrian_ext.analysis.pictures import Picture, Pixels
 from pedestrian_ext.analysis.probe import Probe
 from pedestrian_ext.analysis.runs import Run
+from pedestrian_ext.bars import Bar
 from pedestrian_ext.data import Annotations
 from pedestrian_ext.data.images import read_image
 from pedestrian_ext.data.weather import add_fog, darken
@@ -22,7 +21,6 @@ from pedestrian_ext.evaluation.analysis.traits import light_in
 from pedestrian_ext.evaluation.boxes import Floats, Indices
 from pedestrian_ext.inference.threads import ahead
 
-T = TypeVar("T")
 LIGHT_SIDE = 640  # Images are measured at about this size.
 READ_AHEAD = 8
 VISIBILITIES = (400, 200, 100, 50)  # metres
@@ -41,8 +39,8 @@ class Trial:
     on_example: Outcomes
 
 
-def _with_bar(results: Iterable[T], count: int, task: str) -> Iterable[T]:
-    return tqdm(results, total=count, desc=task, unit="image", leave=False, disable=None)
+def _with_bar[T](results: Iterable[T], count: int, task: str) -> Iterable[T]:
+    return Bar(results, total=count, desc=task, unit="image")
 
 
 def measure_light(annotations: Annotations) -> Floats:

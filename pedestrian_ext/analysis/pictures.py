@@ -32,7 +32,7 @@ class Picture:
     window: Floats
 
     @classmethod
-    def of(cls, pixels: Pixels, size: NDArray) -> "Picture":
+    def of(cls, pixels: Pixels, size: NDArray) -> Picture:
         """Pixels, at any scale, of a whole image whose original width and height are ``size``."""
         return cls(_jpeg(pixels), np.array([0, 0, *size], float))
 

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Sequence
 
 from pedestrian_ext import __version__
+from pedestrian_ext.cores import adopt_start_method
 from pedestrian_ext.errors import InputError
 
 COMMANDS = {
@@ -42,6 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     args = parser.parse_args(argv)
+    adopt_start_method()
     try:
         args.run(args)
     except BrokenPipeError:  # The reader, such as head, has seen enough.

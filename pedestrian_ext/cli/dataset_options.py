@@ -31,7 +31,7 @@ def add_dataset_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def dataset_from(args: argparse.Namespace) -> "Dataset":
+def dataset_from(args: argparse.Namespace) -> Dataset:
     from pedestrian_ext.data import open_dataset
 
     return open_dataset(

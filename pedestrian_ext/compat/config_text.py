@@ -15,7 +15,7 @@ def stated_in(text: str | bytes) -> dict[str, Any]:
     """The top-level values, as nested dicts. Bases are not followed, and other text gives nothing."""
     try:
         return {name: _value(node) for name, node in assignments(ast.parse(text)).items()}
-    except (SyntaxError, ValueError, RecursionError):
+    except SyntaxError, ValueError, RecursionError:
         return {}
 
 
@@ -40,7 +40,7 @@ def _value(node: Any) -> Any:
     else:
         try:
             return ast.literal_eval(node)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             return UNKNOWN
     return (
         {key: _value(value) for key, value in pairs} if all(isinstance(k, str) for k, _ in pairs) else UNKNOWN

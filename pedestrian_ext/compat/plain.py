@@ -1,12 +1,10 @@
 """MMEngine's configs and checkpoints as plain nested values, which PyTorch's safe loading accepts."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from torch import Tensor
-
-T = TypeVar("T")
 
 
 def plain(value: Any) -> Any:
@@ -31,7 +29,7 @@ def nested_dicts(value: Any, path: str) -> Iterator[tuple[str, dict]]:
             yield from nested_dicts(item, f"{path}.{key}")
 
 
-def with_a_class(model: T) -> T:
+def with_a_class[T](model: T) -> T:
     """One class stands in wherever no dataset has given the count."""
     for _, part in nested_dicts(model, ""):
         if part.get("num_classes", 1) is None:

@@ -80,9 +80,9 @@ class Annotations:
     mask_spans: NDArray[np.int64] | None = None  # (B, 2) each row's part of mask_text; see segmentation
     mask_text: bytes = b""
 
-    source: "Annotations | None" = None
+    source: Annotations | None = None
     source_labels: tuple[int, ...] = ()  # per source class: an index into classes, ANY_CLASS or DROPPED
-    unabridged: "Annotations | None" = None
+    unabridged: Annotations | None = None
 
     def __len__(self) -> int:
         return len(self.file_names)
@@ -118,12 +118,12 @@ class Annotations:
                 f"({len(unknown)} such images). Set image_root (--image-root) to the images' folder."
             )
 
-    def take_rows(self, keep: NDArray[np.bool_]) -> "Annotations":
+    def take_rows(self, keep: NDArray[np.bool_]) -> Annotations:
         """The same images with only the rows marked in ``keep``."""
         kept_before = np.concatenate([[0], np.cumsum(keep)])
         return replace(self, starts=kept_before[self.starts], **self._box_columns(keep))
 
-    def take_images(self, images: NDArray[np.int64]) -> "Annotations":
+    def take_images(self, images: NDArray[np.int64]) -> Annotations:
         """The given images, in the given order, in all three views."""
         counts = np.diff(self.starts)[images]
         starts = np.concatenate([[0], np.cumsum(counts)])

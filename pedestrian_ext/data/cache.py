@@ -24,7 +24,7 @@ def stamp(path: str | Path) -> tuple[int, int, int]:
     """What changes when a file does. The status time catches an edit that restores the modified time."""
     try:
         status = os.stat(path)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return MISSING
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
@@ -34,7 +34,7 @@ def load(kind: str, key: str) -> dict[str, NDArray]:
     try:
         with (cache_dir(kind) / f"{key}.npz").open("rb") as file, np.load(file) as arrays:
             return dict(arrays)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+    except OSError, ValueError, EOFError, zipfile.BadZipFile:
         return {}
 
 

@@ -39,7 +39,7 @@ def open_dataset(
     ignore_classes: Names | None = None,
     label_policy: str | None = None,
     split_policy: str | None = None,
-) -> "Dataset":
+) -> Dataset:
     """Opens a dataset's folder or annotation file. docs/data.md describes the settings."""
 
     def absolute(path: object) -> Path:
@@ -124,7 +124,7 @@ class Dataset:
         labelled = all(self._part(name).annotations.labelled for name in self._origins["test"].parts)
         return "test" if labelled or "val" not in self._origins else "val"
 
-    def for_training(self) -> "Dataset":
+    def for_training(self) -> Dataset:
         """This dataset if it has a training split; otherwise the same data under the grouped split."""
         if "train" in self._origins:
             return self

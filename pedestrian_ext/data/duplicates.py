@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from tqdm import tqdm
 
+from pedestrian_ext.bars import Bar
 from pedestrian_ext.data import cache
 from pedestrian_ext.data.annotations import Annotations
 from pedestrian_ext.data.images import read_image
@@ -28,9 +28,9 @@ def picture_hashes(annotations: Annotations) -> NDArray[np.int64]:
     """(I, 4) a perceptual hash of each image; zeros where it does not decode to its end. Cached."""
 
     def measure(paths: list[Path]) -> list[NDArray[np.int64]]:
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        with ThreadPoolExecutor(min(8, os.process_cpu_count() or 1)) as pool:
             hashes = pool.map(_hash, paths)
-            return list(tqdm(hashes, "Reading images", len(paths), leave=False, disable=None, delay=1))
+            return list(Bar(hashes, "Reading images", len(paths), delay=1))
 
     names = annotations.file_names.tolist()
     return cache.per_file("picture-hashes", annotations.image_root, names, BITS // 64, measure)

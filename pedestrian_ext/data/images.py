@@ -160,5 +160,5 @@ def _orientation(image: Image.Image) -> int:
     try:
         exif.load(image.info.get("exif", b""))
         return exif.get(ExifTags.Base.Orientation, 1)
-    except (SyntaxError, struct.error):
+    except SyntaxError, struct.error:
         return 1  # Viewers, and so annotators, see an image with damaged EXIF as it is stored.

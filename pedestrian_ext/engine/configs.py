@@ -74,7 +74,7 @@ def _value(text: str) -> Any:
     text = text.strip()
     try:
         return ast.literal_eval(text.capitalize() if text.lower() in ("true", "false", "none") else text)
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         if text[:1] + text[-1:] in ("[]", "()"):
             return [_value(item) for item in text[1:-1].split(",") if item.strip()]
         return _value(f"[{text}]") if "," in text else text

@@ -6,23 +6,22 @@ from typing import Any
 
 from mmengine.dist import is_main_process
 from mmengine.logging import MMLogger
-from tqdm import tqdm
 
-BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left"
+from pedestrian_ext.bars import Bar
+
+LAYOUT = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left"
 
 
-def progress_bar(total: int, done: int = 0, description: str = "") -> tqdm:
+def progress_bar(total: int, done: int = 0, description: str = "") -> Bar:
     """A bar that shows only on a terminal. Its estimate is the mean pace, so it includes validation."""
     hidden = None if is_main_process() else True
-    return tqdm(
-        desc=description, total=total, initial=done, bar_format=BAR, smoothing=0, leave=False, disable=hidden
-    )
+    return Bar(desc=description, total=total, initial=done, bar_format=LAYOUT, smoothing=0, disable=hidden)
 
 
 def say(text: str) -> None:
     """Prints a line, and logs it."""
     if is_main_process():
-        tqdm.write(text)
+        Bar.write(text)
         sys.stdout.flush()
         MMLogger.get_current_instance().info(text)
 

@@ -35,7 +35,7 @@ class TrainLoop(EpochBasedTrainLoop):
     """Everything random follows from the seed and the epoch, and the checkpoint is written after
     validation, so a resumed run is the run that was never stopped."""
 
-    runner: "PedestrianRunner"
+    runner: PedestrianRunner
     waited: float  # the seconds of this epoch spent waiting for data
 
     def run(self) -> torch.nn.Module:
@@ -109,7 +109,12 @@ class TrainLoop(EpochBasedTrainLoop):
     def _all_batches(self) -> Generator[dict]:
         """The workers start at the first batch, and end when this is closed."""
         self.dataloader.sampler.epochs = range(self.epoch, self.max_epochs)
-        yield from self.dataloader
+        try:
+            yield from self.dataloader
+        except ConnectionError, EOFError:
+            # A dying worker drops its connection first. On the signal that follows, PyTorch raises the cause.
+            time.sleep(1)
+            raise
 
     def _timed_batches(self) -> Iterator[dict]:
         self.waited = 0.0
@@ -137,10 +142,10 @@ class ScoringLoop(BaseLoop):
     ``stage`` is 'val' or 'test', and names the hooks that are called.
     """
 
-    runner: "PedestrianRunner"
+    runner: PedestrianRunner
 
     def __init__(
-        self, runner: "PedestrianRunner", loader: DataLoader, metric: PedestrianMetric, stage: str
+        self, runner: PedestrianRunner, loader: DataLoader, metric: PedestrianMetric, stage: str
     ) -> None:
         super().__init__(runner, loader)
         self.metric, self.stage = metric, stage

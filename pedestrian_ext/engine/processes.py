@@ -1,16 +1,14 @@
 """What the processes of a distributed run must agree on."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from mmengine.dist import broadcast_object_list, is_main_process
 
 from pedestrian_ext.errors import InputError
 
-T = TypeVar("T")
 
-
-def from_main(work: Callable[[], T]) -> T:
+def from_main[T](work: Callable[[], T]) -> T:
     """Runs ``work`` in the main process alone, and gives every process its result or its error.
 
     Only the main process touches the run's folder, so the other nodes need not see it.

@@ -59,7 +59,7 @@ class PedestrianRunner(QuietRunner):
     record: Record
 
     @classmethod
-    def from_cfg(cls, cfg: Config) -> "PedestrianRunner":
+    def from_cfg(cls, cfg: Config) -> PedestrianRunner:
         return cls(cfg)
 
     def __init__(self, cfg: Config, weights: Weights | None = None) -> None:

@@ -52,12 +52,13 @@ def difference_interval(ours: Floats, theirs: Floats, images: int) -> Interval |
     if blocks < FEWEST_BLOCKS or len(drawn) < 0.95 * RESAMPLES:
         return None
     # Variances with their degrees of freedom. A bootstrap's variance divides by n where n - 1 is right.
-    parts = [(drawn.var(ddof=1) * blocks / (blocks - 1), 1 / (1 / (blocks - 1) + 1 / (len(drawn) - 1)))]
+    freedom = 1 / (1 / (blocks - 1) + 1 / (len(drawn) - 1))
+    parts = [(float(drawn.var(ddof=1)) * blocks / (blocks - 1), freedom)]
     for side, other in (ours, theirs), (theirs, ours):
         if len(side) > 1:
             # A side with one seed is taken to vary as much as the other.
             share = 1 / len(side) + (len(other) == 1)
-            parts.append((side[:, 0].var(ddof=1) * share, len(side) - 1))
+            parts.append((float(side[:, 0].var(ddof=1)) * share, len(side) - 1))
     variances, freedoms = np.array(parts).T
     total, reach = variances.sum(), 0.0
     if total > 0:

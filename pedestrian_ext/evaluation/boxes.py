@@ -21,7 +21,7 @@ class Regions:
     def __len__(self) -> int:
         return len(self.images)
 
-    def __getitem__(self, rows: Indices | Flags) -> "Regions":
+    def __getitem__(self, rows: Indices | Flags) -> Regions:
         return Regions(self.images[rows], self.boxes[rows])
 
 

@@ -26,12 +26,12 @@ class Curve:
     targets: int
 
     @classmethod
-    def trace(cls, scores: Floats, hits: Flags, targets: int) -> "Curve":
+    def trace(cls, scores: Floats, hits: Flags, targets: int) -> Curve:
         """One point for each detection."""
         return cls(scores, hits.cumsum(), np.arange(1, len(hits) + 1), targets)
 
     @classmethod
-    def corners(cls, scores: Floats, hits: Flags, targets: int) -> "Curve":
+    def corners(cls, scores: Floats, hits: Flags, targets: int) -> Curve:
         """Only the points at either end of a run of equal recall, which settle every area."""
         turning = hits.copy()
         turning[:-1] |= hits[1:]

@@ -20,7 +20,7 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, rows: Indices | Flags) -> "Detections":
+    def __getitem__(self, rows: Indices | Flags) -> Detections:
         if rows.dtype == bool:
             if rows.all():
                 return self
@@ -29,16 +29,16 @@ class Detections:
             self.images[rows], self.boxes.take(rows, axis=0), self.scores[rows], self.labels[rows]
         )
 
-    def with_boxes(self, boxes: Floats) -> "Detections":
+    def with_boxes(self, boxes: Floats) -> Detections:
         return replace(self, boxes=boxes)
 
-    def ranked(self, image_keys: NDArray) -> "Detections":
+    def ranked(self, image_keys: NDArray) -> Detections:
         """By falling score. Equal scores go by their images' keys, and within an image keep their order."""
         places = np.argsort(np.argsort(image_keys, kind="stable"))
         by_image = np.argsort(places[self.images], kind="stable")
         return self[by_image[stable_order(-self.scores[by_image])]]
 
-    def top(self, limit: int) -> "Detections":
+    def top(self, limit: int) -> Detections:
         """The first ``limit`` detections of each image, in their present order."""
         counts = np.bincount(self.images)
         if counts.max(initial=0) <= limit:

@@ -35,7 +35,7 @@ def jaccard_index(
         matched = np.bincount(owners, minlength=images)
         readmitted = np.bincount(owners, covered[people].astype(int) + excused[detections], images)
         union = people_in + np.bincount(found.images[:kept], ~excused[:kept], images) + readmitted - matched
-        indices.append((matched / (union + 1e-6)).sum() / max(np.count_nonzero(union), 1))
+        indices.append((matched / (union + 1e-6)).sum() / max(int(np.count_nonzero(union)), 1))
     return float(max(indices)), round(float(CUTS[np.argmax(indices)]), 1)
 
 

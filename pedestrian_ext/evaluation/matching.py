@@ -36,7 +36,7 @@ class Pairs:
     truth: Indices
     overlap: Floats
 
-    def __getitem__(self, rows: Indices | Flags) -> "Pairs":
+    def __getitem__(self, rows: Indices | Flags) -> Pairs:
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         return Pairs(self.found[rows], self.truth[rows], self.overlap[rows])
 

@@ -47,6 +47,7 @@ def write_results(path: str | Path, annotations: Annotations, detections: Detect
                 zip(*to_xywh(part.boxes).T.tolist(), strict=True),
                 part.scores.tolist(),
                 names[part.images],
+                strict=True,
             )
             file.write((b",\n" if start else b"") + msgspec.json.encode(list(records))[1:-1])
         file.write(b"]\n")

@@ -57,7 +57,7 @@ class Tally:
     targets: Indices  # the image of each target
 
     @classmethod
-    def of(cls, found: Detections, hits: Flags, counted: Flags, targets: Indices) -> "Tally":
+    def of(cls, found: Detections, hits: Flags, counted: Flags, targets: Indices) -> Tally:
         return cls(found.scores[counted], found.images[counted], hits[counted], targets)
 
     def curve(self) -> Curve:

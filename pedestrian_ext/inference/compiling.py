@@ -55,7 +55,7 @@ def open_checkpoint(
     return OnnxRuntime(path, threshold, nms_iou, content=content)
 
 
-def _compiled(network: "TorchNetwork", path: Path) -> bytes | None:
+def _compiled(network: TorchNetwork, path: Path) -> bytes | None:
     from pedestrian_ext.inference.check import check
     from pedestrian_ext.inference.graph import fastest_graph, with_card
     from pedestrian_ext.models.layout import KNOWN_TO_WORK

@@ -84,7 +84,7 @@ def quantised(model: Any, images: Images, card: Card) -> Any:
             nncf.Dataset(images.calibration, as_input),
             preset=nncf.QuantizationPreset.MIXED,
             subset_size=len(images.calibration),
-            ignored_scope=nncf.IgnoredScope(types=KEPT_EXACT, validate=False),
+            ignored_scope=nncf.Scope(types=KEPT_EXACT, validate=False),
         )
 
 

@@ -42,7 +42,7 @@ class Found(NamedTuple):
     scores: NDArray[np.float32]  # (N,)
     labels: NDArray[np.int64]  # (N,) indices into the detector's classes
 
-    def take(self, rows: NDArray | slice) -> "Found":
+    def take(self, rows: NDArray | slice) -> Found:
         return Found(self.boxes[rows], self.scores[rows], self.labels[rows])
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from tqdm import tqdm
 
+from pedestrian_ext.bars import Bar
 from pedestrian_ext.data.images import IMAGE_SUFFIXES, read_image
 from pedestrian_ext.drawing import draw_boxes, write_banner
 from pedestrian_ext.errors import InputError
@@ -100,7 +100,7 @@ class _Job:
             return file, found, None
 
         results = ahead(draw, zip(files, self.detector.attempts(files), strict=True), core_count())
-        for file, found, problem in tqdm(results, total=len(files), unit="image", leave=False, disable=None):
+        for file, found, problem in Bar(results, total=len(files), unit="image"):
             if isinstance(found, Found):
                 self.written.add(self._name(file), found)
             if problem:
@@ -129,7 +129,7 @@ class _Job:
 
         name = self._name(video.path)
         results = self.detector.stream(remembered())
-        bar = tqdm(results, on_terminal(name), video.length or None, unit="frame", leave=False, disable=None)
+        bar = Bar(results, on_terminal(name), video.length or None, unit="frame")
         for number, found in enumerate(bar, 1):
             frame, seconds = waiting.popleft()
             self.written.add(name, found, number, seconds)
@@ -167,4 +167,4 @@ class _Job:
     def report(self, file: Path, problem: str) -> None:
         self.failed += 1
         self.written.add_problem(self._name(file), problem)
-        tqdm.write(on_terminal(problem), sys.stderr)
+        Bar.write(on_terminal(problem), sys.stderr)

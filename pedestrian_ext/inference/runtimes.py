@@ -202,7 +202,7 @@ def _card(text: str | None, path: Path) -> Card:
         if stored["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} was written by a later release of pedestrian_ext. Upgrade to open it.")
         return msgspec.convert(stored, Card)
-    except (ValueError, KeyError, TypeError, msgspec.ValidationError):
+    except ValueError, KeyError, TypeError, msgspec.ValidationError:
         raise InputError(
             f"{path} does not state its classes and preprocessing. Use a model that pedext export wrote."
         ) from None

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 from mmengine.config import Config
-from tqdm import tqdm
 
+from pedestrian_ext.bars import Bar
 from pedestrian_ext.data import Annotations
 from pedestrian_ext.data.images import check_images
 from pedestrian_ext.engine import run_folder, settings
@@ -34,7 +34,7 @@ def detect_split(detector: Detector, split: Annotations, most: int = TestConfig.
     if isinstance(detector.network, Exported):
         detector.network.most = most
     stream = detector.stream(map(split.path, range(len(split))))
-    results = [found.take(slice(most)) for found in tqdm(stream, "Scoring", len(split), False, disable=None)]
+    results = [found.take(slice(most)) for found in Bar(stream, "Scoring", len(split))]
     images = np.repeat(np.arange(len(split)), [len(found.scores) for found in results])
     return Detections(images, *map(np.concatenate, zip(*results, strict=True)))
 

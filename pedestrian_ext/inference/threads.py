@@ -4,12 +4,8 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from pedestrian_ext.cores import allowed_cores
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def core_count() -> int:
@@ -19,7 +15,9 @@ def core_count() -> int:
     return min(cores, int(limit) or cores) if limit.isdecimal() else cores
 
 
-def ahead(work: Callable[[Item], Result], items: Iterable[Item], depth: int) -> Iterator[Result]:
+def ahead[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item], depth: int
+) -> Iterator[Result]:
     """``map`` that keeps ``depth`` items in progress. ``Executor.map`` would read all the items first."""
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(min(core_count(), depth)) as pool:

@@ -81,7 +81,7 @@ class YOLOv8Backbone(BaseModule):
                 outs.append(x)
         return tuple(outs)
 
-    def train(self, mode: bool = True) -> "YOLOv8Backbone":
+    def train(self, mode: bool = True) -> YOLOv8Backbone:
         super().train(mode)
         for frozen in list(self.children())[: self.frozen_stages + 1]:
             frozen.eval()

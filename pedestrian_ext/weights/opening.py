@@ -95,7 +95,7 @@ def _from_transformers(source: str, state: dict[str, Tensor]) -> Weights:
     try:
         config = json.loads(config_file.read_text(encoding="utf-8-sig"))
         classes = tuple(str(config["id2label"][str(index)]) for index in range(len(config["id2label"])))
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         raise InputError(
             f"{source} needs the config.json with its id2label beside it, to say which row is which class."
         ) from None

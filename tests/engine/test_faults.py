@@ -2,6 +2,7 @@
 
 import errno
 import json
+import multiprocessing
 import os
 import random
 import shutil
@@ -9,6 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -81,6 +83,31 @@ def test_a_dead_worker_is_an_error(scenes, tmp_path):
         os.kill(workers_of(process)[0], signal.SIGKILL)
         errors = process.communicate(timeout=60)[1]
     assert process.returncode == 1 and "worker died" in errors and "Traceback" not in errors
+
+
+@on_linux
+def test_a_script_with_workers_needs_no_main_guard(scenes, tmp_path):
+    settings = quick(scenes, tmp_path / "run", num_workers=1)
+    script = tmp_path / "script.py"
+    script.write_text(
+        f"from pedestrian_ext.engine import commands\ncommands.train('yolov8n.py', {settings!r})"
+    )
+    subprocess.run([sys.executable, script], env=os.environ | ENV, check=True, timeout=300)
+    assert len(record(tmp_path / "run")["history"]) == 1
+
+
+@on_linux
+def test_a_worker_that_dies_while_its_batch_is_taken_is_named(scenes, tmp_path, monkeypatch):
+    others = set(multiprocessing.active_children())
+
+    def dropped(_handle):
+        [worker] = set(multiprocessing.active_children()) - others
+        threading.Timer(0.05, worker.kill).start()
+        raise ConnectionResetError
+
+    monkeypatch.setattr("multiprocessing.resource_sharer.DupFd.detach", dropped)
+    with pytest.raises(InputError, match="worker died"):
+        train(scenes, tmp_path, num_workers=1)
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(scenes, tmp_path, monkeypatch):

@@ -120,7 +120,7 @@ def test_a_faulty_record_is_named(path, second, message):
         (json.dumps([RECORD, RECORD]).encode()[:-20], "truncated"),
         (json.dumps({"annotations": [RECORD]}).encode(), "one JSON list"),
         (json.dumps([RECORD]).encode("utf-16"), "UTF-8"),
-        (b'[{"extra": ' + b"[" * 200_000, "nested"),
+        (b'[{"extra": ' + b"[" * 5_000_000, "nested"),
     ],
     ids=["empty", "cut short", "dataset", "utf-16", "deep"],
 )

@@ -47,7 +47,7 @@ def numbers(fields: Sequence[Any], where: str) -> list[float]:
         values = list(map(float, fields))
         if math.isfinite(sum(values)):
             return values
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         pass  # The slower search below finds the value to name.
     culprit = next((field for field in fields if not _is_finite(field)), fields)
     raise InputError(f"{where}: expected a finite number, found {repr(culprit)[:60]}. Correct or remove it.")
@@ -56,7 +56,7 @@ def numbers(fields: Sequence[Any], where: str) -> list[float]:
 def _is_finite(field: Any) -> bool:
     try:
         return math.isfinite(float(field))
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return False
 
 
@@ -90,7 +90,7 @@ def parse_json(text: str, where: str | Path) -> Any:
     except json.JSONDecodeError as error:
         place = f"{where}, line {error.lineno}" if isinstance(where, Path) else where
         raise InputError(f"{place}, column {error.colno}: not valid JSON ({error.msg}). {remedy}") from None
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise InputError(f"{where}: the JSON nests too deeply or has an endless number. {remedy}") from None
 
 

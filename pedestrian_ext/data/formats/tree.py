@@ -66,7 +66,7 @@ def _kinship(first: str, second: str) -> tuple[int, int]:
 
 
 def _shared(first: Sequence[str], second: Sequence[str]) -> int:
-    return sum(itertools.takewhile(bool, map(operator.eq, first, second)))
+    return sum(itertools.takewhile(bool, map(operator.eq, first, second, strict=False)))
 
 
 def _walk(root: Path, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator[str]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from pedestrian_ext.data.annotations import Annotations
@@ -80,7 +81,7 @@ class TrainBatches(_Batches):
         # Boxes are clipped to the image here, as the official scorers clip them.
         size, fitted = (np.tile(x, 2)[annotations.owners] for x in (annotations.sizes, self.cache.sizes))
         boxes = annotations.boxes.clip(0, size) * (fitted / size)
-        self.rows = np.column_stack([annotations.labels, boxes, annotations.ignored])
+        self.rows: NDArray[np.float64] = np.column_stack([annotations.labels, boxes, annotations.ignored])
         self.starts, self.masks = annotations.starts, None
         if masks and annotations.mask_text:
             self.masks = Masks(annotations, self.cache.sizes)

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from filelock import FileLock
 from numpy.typing import NDArray
-from tqdm import tqdm
 
+from pedestrian_ext.bars import Bar
 from pedestrian_ext.data.annotations import Annotations
 from pedestrian_ext.data.cache import digest, stamp
 from pedestrian_ext.data.fitting import fitted_sizes, read_fitted
@@ -22,7 +22,7 @@ from pedestrian_ext.errors import InputError
 from pedestrian_ext.files import cache_dir, remove_unfinished, replacing
 
 DEFAULT_LIMIT_GB = 32
-_in_use: "WeakSet[ImageCache]" = WeakSet()
+_in_use: WeakSet[ImageCache] = WeakSet()
 
 
 class ImageCache(SharesArrays):
@@ -70,7 +70,7 @@ class ImageCache(SharesArrays):
         if self._pixels is None:
             try:
                 self._pixels = np.asarray(np.memmap(self.file, np.uint8, "r"))
-            except (FileNotFoundError, ValueError):  # Evicted by another run, or empty for lack of room.
+            except FileNotFoundError, ValueError:  # Evicted by another run, or empty for lack of room.
                 self._pixels = np.empty(0, np.uint8)
         if self.starts[image + 1] > len(self._pixels):
             return self._decode(image)
@@ -82,7 +82,7 @@ class ImageCache(SharesArrays):
 
     def _build(self, room: int) -> None:
         count, threads = len(self.names), torch.get_num_threads()
-        bar = tqdm(total=count, desc="Decoding images", unit="image", leave=False, disable=None)
+        bar = Bar(total=count, desc="Decoding images", unit="image")
         with (
             replacing(self.file) as scratch,
             scratch.open("wb") as out,
@@ -114,5 +114,5 @@ def _limit() -> int:
     setting = os.environ.get("PEDEXT_CACHE_GB") or DEFAULT_LIMIT_GB
     try:
         return int(float(setting) * 1e9)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise InputError(f"PEDEXT_CACHE_GB must be a number of gigabytes, not {setting!r}.") from None

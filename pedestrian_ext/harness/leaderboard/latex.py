@@ -59,7 +59,7 @@ def _table(sheet: Sheet, caption: str, rows: list[list[Cell]]) -> str:
     )
 
     def line(cells: list[Cell]) -> str:
-        return " & ".join(map(_cell, cells, judged)) + r" \\"
+        return " & ".join(map(_cell, cells, judged, strict=True)) + r" \\"
 
     notes = _text(" ".join(sheet.warnings + sheet.notes))
     lines = [

@@ -3,15 +3,16 @@
 import multiprocessing
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from pedestrian_ext.cores import START_METHOD, allowed_cores
 
-Result = TypeVar("Result")
 MOST_WORKERS = 4  # Each may hold a results file of a million detections.
 
 
-def run_jobs(function: Callable[..., Result], jobs: Sequence[tuple[Any, ...]], is_long: bool) -> list[Result]:
+def run_jobs[Result](
+    function: Callable[..., Result], jobs: Sequence[tuple[Any, ...]], is_long: bool
+) -> list[Result]:
     cores = len(allowed_cores())
     workers = min(cores, len(jobs), MOST_WORKERS)
     if workers < 2 or not is_long:

@@ -104,7 +104,7 @@ def _figures(table: Table) -> Iterator[tuple[str, str, Figure]]:
 
 
 def _curves(table: Table, x: Floats, pick: Callable[[Curves], list[float]]) -> Points:
-    points = {}
+    points: Points = {}
     for row in table.rows:
         if seeds := [pick(c) for entry in row.entries if (c := entry.metrics[table.protocol].curves)]:
             points[row] = x, np.mean(seeds, axis=0)
@@ -112,7 +112,7 @@ def _curves(table: Table, x: Floats, pick: Callable[[Curves], list[float]]) -> P
 
 
 def _histories(table: Table, pick: Callable[[Epoch], float | None], scale: float) -> Points:
-    points = {}
+    points: Points = {}
     for row in table.rows:
         runs = [entry.run for entry in row.entries if entry.run and entry.kind == "run"]
         seeds = [{e.epoch: value for e in run.history if (value := pick(e)) is not None} for run in runs]

@@ -1,7 +1,7 @@
 """The files of a run's folder, as far as the leaderboard reads them. Decoding checks every field."""
 
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
@@ -16,7 +16,6 @@ METRICS = ("precision", "recall", "ap50", "ap", "mr2", "ji")
 
 Fraction = Annotated[float, Meta(ge=0, le=1.000001)]
 Amount = Annotated[float, Meta(ge=0, le=1e15)]
-Kind = TypeVar("Kind")
 
 
 class PrecisionRecall(Struct):
@@ -41,8 +40,8 @@ class Result(Struct):
     ap: Fraction | None = None
     mr2: Fraction | None = None
     ji: Fraction | None = None
-    classes: dict[str, "Result"] = {}
-    subsets: dict[str, "Result"] = {}
+    classes: dict[str, Result] = {}
+    subsets: dict[str, Result] = {}
     curves: Curves | None = None
 
 
@@ -161,7 +160,7 @@ class _Versioned(Struct):
     format_version: int = FORMAT_VERSION
 
 
-def read(path: Path, kind: type[Kind]) -> Kind:
+def read[Kind](path: Path, kind: type[Kind]) -> Kind:
     try:
         text = path.read_text(encoding="utf-8-sig")
         if msgspec.json.decode(text, type=_Versioned).format_version > FORMAT_VERSION:

@@ -45,7 +45,7 @@ class Sources:
         """The command that scores an entry's predictions again."""
         try:
             root = self._locate(entry)[0] if self.roots else next(self._candidates(entry))
-        except (InputError, StopIteration):
+        except InputError, StopIteration:
             root = Path(str(entry.settings.get("data_root")))
         words = ["pedext", "score", _quoted(root), _quoted(entry.folder / PREDICTIONS)]
         words += ["--split", shlex.quote(entry.split), "--protocol", shlex.quote(",".join(entry.metrics))]

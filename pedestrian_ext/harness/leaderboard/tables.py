@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePath
-from typing import TypeVar
 
 from pedestrian_ext.data.cache import digest
 from pedestrian_ext.errors import InputError, nearest
@@ -15,7 +14,6 @@ from pedestrian_ext.evaluation.bootstrap import Interval
 from pedestrian_ext.harness.leaderboard.columns import SHOWN, Score, ranking_score, shown_scores
 from pedestrian_ext.harness.leaderboard.entries import Entry, Unranked, one_line, shown, weights_name
 
-Item = TypeVar("Item")
 LONGEST_SUFFIX = 48
 
 
@@ -32,7 +30,7 @@ class Row:
     entries: list[Entry]  # one for each seed
     copies: list[Entry]  # the same results in other folders, perhaps of other sweeps
     rank: int = 0
-    baseline: "Row | None" = None
+    baseline: Row | None = None
     differences: dict[Score, Difference] = field(default_factory=dict)
 
     @property
@@ -156,7 +154,7 @@ def make_tables(
     return tables, list(unranked.values())
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+def grouped[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

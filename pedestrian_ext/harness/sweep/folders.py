@@ -31,7 +31,7 @@ def read_json(path: Path) -> dict[str, Any]:
     """Empty if the file is absent or damaged."""
     try:
         value = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+    except FileNotFoundError, NotADirectoryError, ValueError:
         return {}
     return value if isinstance(value, dict) else {}
 

@@ -15,6 +15,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pedestrian_ext.cores import adopt_start_method
 from pedestrian_ext.errors import InputError
 from pedestrian_ext.logs import hold_warnings
 
@@ -61,6 +62,7 @@ class Job:
             signal.signal(meant_for_parent, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, _interrupt_once)
         threading.Thread(target=_die_with_parent, daemon=True).start()
+        adopt_start_method()
         os.environ.update(
             environment if slot.gpu is None else environment | {"CUDA_VISIBLE_DEVICES": slot.gpu}
         )

@@ -15,8 +15,8 @@ from mmengine.optim import build_optim_wrapper
 from mmengine.registry import init_default_scope
 from mmyolo.registry import MODELS, OPTIMIZERS, PARAM_SCHEDULERS
 from torch import nn
-from tqdm import tqdm
 
+from pedestrian_ext.bars import Bar
 from pedestrian_ext.compat.plain import nested_dicts
 from pedestrian_ext.data import Dataset
 from pedestrian_ext.data.images import check_images
@@ -74,7 +74,7 @@ def plan(sweep: Sweep, work_dir: Path, need_data: bool = True) -> list[Run]:
             )
         rows.append(run)
     # Building the models is the slow part, so no other fault waits for it.
-    bar = tqdm(rows, "Building the models", unit="variant", leave=False, disable=None)
+    bar = Bar(rows, "Building the models", unit="variant")
     rows = [resolver.counted(row, run) for row, run in zip(sweep.rows, bar, strict=True)]
     datasets, names = folder_names(run.dataset for run in rows), folder_names(run.name for run in rows)
     runs = []

@@ -6,8 +6,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from tqdm import tqdm
-
+from pedestrian_ext.bars import Bar
 from pedestrian_ext.data.cache import stamp
 from pedestrian_ext.engine.run_folder import RECORD
 from pedestrian_ext.harness.sweep.folders import read_json, state_of
@@ -40,7 +39,7 @@ def in_words(seconds: float) -> str:
 
 
 def tell(text: str) -> None:
-    tqdm.write(text)
+    Bar.write(text)
     sys.stdout.flush()
 
 
@@ -53,7 +52,7 @@ class Progress:
         self.failures: dict[Path, str] = {}
         self._histories: dict[Path, tuple[tuple, int, float | None]] = {}
         epochs = sum(run.cfg.epochs for run in runs)
-        self.bar = tqdm(total=epochs, bar_format="{desc} |{bar}|", leave=False, disable=None)
+        self.bar = Bar(total=epochs, bar_format="{desc} |{bar}|")
         self.refresh()
 
     def began(self, run: Run) -> None:

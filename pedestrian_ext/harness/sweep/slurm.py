@@ -80,7 +80,7 @@ class Queue:
             executor = submitit.SlurmExecutor(self.logs, max_num_timeout=10**6)  # Requeued sets the limit.
             executor.update_parameters(job_name=self.name, **parameters)
             jobs = executor.submit_array([Requeued(job_of(run)) for run in runs])
-        except (FailedJobError, FailedSubmissionError):  # submitit has passed on what sbatch said.
+        except FailedJobError, FailedSubmissionError:  # submitit has passed on what sbatch said.
             raise InputError("Slurm refused the jobs. Change the options of --slurm.") from None
         for run, job in zip(runs, jobs, strict=True):
             self.ids[run.folder.relative_to(self.work_dir).as_posix()] = job.job_id

@@ -55,4 +55,4 @@ def _table(rows: Sequence[Sequence[str]], words: int) -> str:
     """The first ``words`` columns are set to the left, and the numbers after them to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     formats = [f"{'<' if index < words else '>'}{width}" for index, width in enumerate(widths)]
-    return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in rows)
+    return "\n".join("  ".join(map(format, row, formats, strict=True)).rstrip() for row in rows)

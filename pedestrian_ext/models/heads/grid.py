@@ -34,7 +34,7 @@ class Grid:
         self.centres = (torch.cat(places).to(device) + 0.5) * self.strides
 
     @cached_property
-    def on_host(self) -> "Grid":
+    def on_host(self) -> Grid:
         return Grid(self.shapes, self._given_strides, torch.device("cpu"))
 
     def __len__(self) -> int:

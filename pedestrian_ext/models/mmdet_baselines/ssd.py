@@ -40,7 +40,8 @@ class PedestrianSSD(Adapter, SingleStageDetector):
             boxes = head.bbox_coder.decode(anchors, moves, max_shape=images.shape[2:])
             return detections(scores, boxes.__getitem__, self.keep)
 
-        return list(map(detect, rows(logits, head.cls_out_channels).softmax(-1)[..., :-1], rows(deltas, 4)))
+        scores = rows(logits, head.cls_out_channels).softmax(-1)[..., :-1]
+        return list(map(detect, scores, rows(deltas, 4), strict=True))
 
 
 def _pad_small_map(conv: Any, inputs: tuple[Tensor]) -> Tensor:
