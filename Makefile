@@ -54,4 +54,4 @@ $(VENV)/installed: $(VENV)/dependencies $(SOURCES)
 $(PEER): | $(VENV)/dependencies
 	$(BIN)/python -m pip install --quiet --no-deps --target $@ \
 		ultralytics==8.4.190 ultralytics-thop psutil polars polars-runtime-32 \
-		transformers==5.27.1 tokenizers==0.23.3 regex typer
+		transformers==5.17.0 tokenizers==0.23.3 regex typer

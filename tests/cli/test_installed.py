@@ -40,6 +40,16 @@ def run(tmp_path_factory):
     return python
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="the stand-in for srun is a shell script")
+def test_mim_hands_a_run_to_slurm(run, tmp_path, monkeypatch):
+    (tmp_path / "srun").write_text('#!/bin/sh\necho "srun got $*"\n')
+    (tmp_path / "srun").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    slurm = "--launcher", "slurm", "--gpus", 8, "--gpus-per-node", 4, "--partition", "P"
+    out = run("-m", "mim", "train", "pedestrian_ext", "fa-yolo.py", *slurm)
+    assert re.search(r"srun got -p P .*--ntasks=8 .*tools/train.py .*fa-yolo.py --launcher slurm", out)
+
+
 def test_mim_trains_and_tests_a_shipped_config(run, scenes, tmp_path):
     settings = options(quick(scenes, tmp_path / "run", **{"model.test_cfg.score_thr": 0.0}))
     out = run("-m", "mim", "train", "pedestrian_ext", "fa-yolo.py", *settings)

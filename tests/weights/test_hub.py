@@ -67,8 +67,7 @@ def test_detr_finds_what_transformers_finds(scenes, tmp_path, monkeypatch, peer)
 
     monkeypatch.setattr(modeling_detr, "load_backbone", LastStage)
     image = resized(read_image(next((scenes / "images").iterdir())), 288, 192)
-    model = modeling_detr.DetrForObjectDetection.from_pretrained(folder, use_kernels=False)
-    theirs = model.eval()(as_imagenet(image))
+    theirs = modeling_detr.DetrForObjectDetection.from_pretrained(folder).eval()(as_imagenet(image))
     scores, order = theirs.logits[0].softmax(-1)[:, 1].sort(descending=True)
     corners = torchvision.ops.box_convert(theirs.pred_boxes[0, order], "cxcywh", "xyxy").clamp(0, 1)
 
