@@ -1,6 +1,5 @@
 """The same picture in two splits, even if it was renamed, resized or compressed again."""
 
-import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pedestrian_ext.bars import Bar
+from pedestrian_ext.cores import allowed_cores
 from pedestrian_ext.data import cache
 from pedestrian_ext.data.annotations import Annotations
 from pedestrian_ext.data.images import read_image
@@ -28,7 +28,7 @@ def picture_hashes(annotations: Annotations) -> NDArray[np.int64]:
     """(I, 4) a perceptual hash of each image; zeros where it does not decode to its end. Cached."""
 
     def measure(paths: list[Path]) -> list[NDArray[np.int64]]:
-        with ThreadPoolExecutor(min(8, os.process_cpu_count() or 1)) as pool:
+        with ThreadPoolExecutor(min(8, len(allowed_cores()))) as pool:
             hashes = pool.map(_hash, paths)
             return list(Bar(hashes, "Reading images", len(paths), delay=1))
 
